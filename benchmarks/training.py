@@ -1,0 +1,111 @@
+"""Times mdajax's training command beside PyTorch doing the same work, and prints the ratios.
+
+    python benchmarks/training.py --data-dir=DIR
+
+Every measurement is a process of its own. The contenders take turns, so that a busy machine slows
+them alike, and the median of the rounds is shown.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+WARM_UP = 3
+
+
+def run(command):
+    """Runs a Python command, and returns what it printed and its peak memory in GiB."""
+    with tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen(
+            [sys.executable, *command], stdout=subprocess.PIPE, stderr=errors, text=True
+        )
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            errors.seek(0)
+            sys.exit(errors.read())
+    return output, usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
+
+
+def time_mdajax(args, model, batch_size, steps):
+    settings = {
+        "data.name": args.data,
+        "data.dir": args.data_dir,
+        "model.name": model,
+        "batch_size": batch_size,
+        "steps": WARM_UP + steps,
+        "log_every_steps": 1,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        overrides = [f"--config.{name}={value}" for name, value in settings.items()]
+        _, memory = run(["-m", "mdajax.main", "--config=cifar", f"--workdir={folder}", *overrides])
+        rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+    # Each row has the mean speed up to its step; this takes the warm-up back out.
+    spent = {row["step"]: row["step"] / row["views_per_second"] for row in rows if "loss" in row}
+    return steps / (spent[WARM_UP + steps] - spent[WARM_UP]), memory
+
+
+def time_pytorch(args, model, batch_size, steps, peer):
+    precision, _, compiled = peer.partition("+")
+    output, memory = run(
+        [
+            Path(__file__).with_name("torch_peer.py"),
+            f"--data={args.data}",
+            f"--data-dir={args.data_dir}",
+            f"--model={model}",
+            f"--batch-size={batch_size}",
+            f"--steps={steps}",
+            f"--warm-up={WARM_UP}",
+            f"--precision={precision}",
+            *(["--compile"] if compiled else []),
+        ]
+    )
+    return json.loads(output)["views_per_second"], memory
+
+
+def compare(args, case):
+    model, *sizes = case.split(":")
+    work = args, model, *map(int, sizes)
+    rounds = [
+        [time_mdajax(*work), *(time_pytorch(*work, peer) for peer in args.peers)]
+        for _ in range(args.rounds)
+    ]
+    names = ["mdajax", *(f"PyTorch {peer}" for peer in args.peers)]
+    ours = statistics.median(results[0][0] for results in rounds)
+    for name, results in zip(names, zip(*rounds, strict=True), strict=True):
+        speeds, memory = zip(*results, strict=True)
+        speed = statistics.median(speeds)
+        print(
+            f"| {model} | {sizes[0]} | {name} | {speed:,.0f} ({min(speeds):,.0f} to"
+            f" {max(speeds):,.0f}) | {ours / speed:.2f} | {max(memory):.1f} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", default="cifar100")
+    parser.add_argument("--data-dir", default="")
+    parser.add_argument(
+        "--cases",
+        nargs="+",
+        default=["wrn10_1:128:30", "wrn16_4:16:10", "wrn28_2:128:4"],
+        metavar="MODEL:BATCH:STEPS",
+    )
+    parser.add_argument(
+        "--peers",
+        nargs="+",
+        default=["float32", "bfloat16"],
+        choices=["float32", "bfloat16", "float32+compile", "bfloat16+compile"],
+    )
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    print("| Model | Batch | Trainer | Views a second | mdajax / this | Peak host GiB |")
+    print("|---|---|---|---|---|---|")
+    for case in args.cases:
+        compare(args, case)

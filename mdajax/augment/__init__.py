@@ -1,0 +1,26 @@
+"""Batched augmentations that run on the device: `(key, images, labels) -> (images, labels)`.
+
+Images are [B, H, W, 3] floats in [0, 1] and labels are [B, C] class probabilities.
+"""
+
+from mdajax.augment.framing import random_crop, random_flip
+from mdajax.augment.magnitudes import EFFICIENTNET, INCREASING, Span
+from mdajax.augment.mixing import cutmix, mixup
+from mdajax.augment.policies import randaugment
+from mdajax.augment.protocol import Augmenter, Learner, chain, lift, one_of
+
+__all__ = [
+    "EFFICIENTNET",
+    "INCREASING",
+    "Augmenter",
+    "Learner",
+    "Span",
+    "chain",
+    "cutmix",
+    "lift",
+    "mixup",
+    "one_of",
+    "randaugment",
+    "random_crop",
+    "random_flip",
+]

@@ -1,0 +1,73 @@
+"""Warps and boxes on one [H, W, 3] image.
+
+A warp is a [2, 3] matrix that takes an output position (x, y, 1) to its source, as in Pillow's
+`Image.transform`. Building the matrix apart from applying it lets all warps share one gather.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+GREY = 128
+
+Size = tuple[int, int]
+
+
+def rotation(size: Size, degrees: ArrayLike) -> jax.Array:
+    """Turns counter-clockwise about the centre."""
+    y, x = size[0] / 2, size[1] / 2
+    cos, sin = jnp.cos(jnp.deg2rad(degrees)), jnp.sin(jnp.deg2rad(degrees))
+    return jnp.array([[cos, -sin, x - cos * x + sin * y], [sin, cos, y - sin * x - cos * y]])
+
+
+def shear_x(size: Size, slope: ArrayLike) -> jax.Array:
+    """Moves each row left by `slope` times its distance from the top."""
+    return jnp.array([[1.0, slope, 0.0], [0.0, 1.0, 0.0]])
+
+
+def shear_y(size: Size, slope: ArrayLike) -> jax.Array:
+    """Moves each column up by `slope` times its distance from the left."""
+    return jnp.array([[1.0, 0.0, 0.0], [slope, 1.0, 0.0]])
+
+
+def translation_x(size: Size, share: ArrayLike) -> jax.Array:
+    """Moves left by a share of the width."""
+    return jnp.array([[1.0, 0.0, share * size[1]], [0.0, 1.0, 0.0]])
+
+
+def translation_y(size: Size, share: ArrayLike) -> jax.Array:
+    """Moves up by a share of the height."""
+    return jnp.array([[1.0, 0.0, 0.0], [0.0, 1.0, share * size[0]]])
+
+
+def warp(image: jax.Array, matrix: jax.Array, fill: int = GREY) -> jax.Array:
+    """Samples the nearest pixel, in Pillow's 16.16 fixed point; `fill` lies beyond the edges."""
+    height, width, _ = image.shape
+    from_centres = matrix.at[:, 2].add((matrix[:, 0] + matrix[:, 1]) / 2)
+    fixed = jnp.floor(from_centres * 65536 + 0.5).astype(jnp.int32)
+    x, y = jnp.arange(width), jnp.arange(height)[:, None]
+    column, row = ((fixed[i, 0] * x + fixed[i, 1] * y + fixed[i, 2]) >> 16 for i in range(2))
+    inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
+    pixels = jnp.take(image.reshape(-1, 3), row * width + column, axis=0, mode="clip")
+    return jnp.where(inside[..., None], pixels, fill)
+
+
+def box_mask(size: Size, centre: jax.Array, extent: jax.Array) -> jax.Array:
+    """[H, W, 1] mask of a box, cut off at the edges. `centre` and `extent` are (rows, columns)."""
+    start = centre - extent // 2
+    rows, columns = (
+        (jnp.arange(side) >= start[i]) & (jnp.arange(side) < start[i] + extent[i])
+        for i, side in enumerate(size)
+    )
+    return rows[:, None, None] & columns[:, None]
+
+
+def cut_out(image: jax.Array, side: ArrayLike, centre: jax.Array) -> jax.Array:
+    """Paints a grey square of `side` pixels around `centre`."""
+    extent = jnp.full(2, jnp.round(side), jnp.int32)
+    return jnp.where(box_mask((image.shape[0], image.shape[1]), centre, extent), GREY, image)
+
+
+def random_pixels(key: jax.Array, count: int, size: Size) -> jax.Array:
+    """[count, 2] uniformly drawn (row, column) positions."""
+    return jax.random.randint(key, (count, 2), 0, jnp.array(size))

@@ -1,0 +1,82 @@
+"""Augmentations that mix two examples and their labels. Every draw is made for each example."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from mdajax.augment.geometry import box_mask, random_pixels
+from mdajax.augment.protocol import Labelled
+from mdajax.checks import check_batch, check_range
+
+MIN_ALPHA = 1e-6
+
+
+def mixup(
+    key: jax.Array, images: jax.Array, labels: jax.Array, *, alpha: ArrayLike = 1.0
+) -> Labelled:
+    """Mixup (Zhang et al. 2018): blends each example with another of the batch.
+
+    Args:
+        key: a random key.
+        images: [B, H, W, 3] floats in [0, 1]. A batch of one comes back unchanged.
+        labels: [B, C] class probabilities.
+        alpha: the partner's share is drawn from Beta(alpha, alpha). May be traced.
+    """
+    check_batch(images, labels)
+    check_range("alpha", alpha, MIN_ALPHA)
+    return _mixup(key, images, labels, alpha)
+
+
+def cutmix(
+    key: jax.Array, images: jax.Array, labels: jax.Array, *, alpha: ArrayLike = 1.0
+) -> Labelled:
+    """CutMix (Yun et al. 2019): pastes a box from another example of the batch into each.
+
+    Args:
+        key: a random key.
+        images: [B, H, W, 3] floats in [0, 1]. A batch of one comes back unchanged.
+        labels: [B, C] class probabilities, mixed by the area that was really pasted.
+        alpha: the box's share of the area, before the edges cut it, is drawn from
+            Beta(alpha, alpha). May be traced.
+    """
+    check_batch(images, labels)
+    check_range("alpha", alpha, MIN_ALPHA)
+    return _cutmix(key, images, labels, alpha)
+
+
+@jax.jit
+def _mixup(key: jax.Array, images: jax.Array, labels: jax.Array, alpha: ArrayLike) -> Labelled:
+    partner, share = _draw_partners(key, len(images), alpha)
+    return _blend(images, partner, share), _blend(labels, partner, share)
+
+
+@jax.jit
+def _cutmix(key: jax.Array, images: jax.Array, labels: jax.Array, alpha: ArrayLike) -> Labelled:
+    partner_key, centre_key = jax.random.split(key)
+    count, height, width, _ = images.shape
+    size = height, width
+    partner, share = _draw_partners(partner_key, count, alpha)
+    # The authors' box reaches equally far to each side of its centre, so its sides are even.
+    extents = (jnp.sqrt(share)[:, None] * jnp.array(size)).astype(jnp.int32) // 2 * 2
+    boxes = jax.vmap(box_mask, (None, 0, 0))(size, random_pixels(centre_key, count, size), extents)
+    pasted = boxes.mean((1, 2, 3), dtype=jnp.float32)
+    return jnp.where(boxes, images[partner], images), _blend(labels, partner, pasted)
+
+
+def _draw_partners(key: jax.Array, count: int, alpha: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    """Each example's partner and the partner's share. One cycle, so that none gets itself."""
+    order_key, share_key = jax.random.split(key)
+    order = jax.random.permutation(order_key, count)
+    # Beta(1, 1) is uniform, which spares the usual setting a rejection-sampling loop.
+    share = jax.lax.cond(
+        alpha == 1,
+        lambda: jax.random.uniform(share_key, (count,), jnp.float32),
+        lambda: jax.random.beta(share_key, alpha, alpha, (count,), jnp.float32),
+    )
+    return jnp.zeros_like(order).at[order].set(jnp.roll(order, 1)), share
+
+
+def _blend(values: jax.Array, partner: jax.Array, share: jax.Array) -> jax.Array:
+    share = jnp.expand_dims(share, range(1, values.ndim))
+    wide = values.astype(jnp.promote_types(values.dtype, jnp.float32))
+    return (wide + share * (wide[partner] - wide)).astype(values.dtype)

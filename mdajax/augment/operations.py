@@ -1,0 +1,62 @@
+"""Applies a different named operation to each image of a batch."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from mdajax.augment import colour, geometry
+
+_WARPS = {
+    "rotate": geometry.rotation,
+    "shear_x": geometry.shear_x,
+    "shear_y": geometry.shear_y,
+    "translate_x": geometry.translation_x,
+    "translate_y": geometry.translation_y,
+}
+_OTHERS: dict[str, Callable[[jax.Array, "Choice"], jax.Array]] = {
+    "autocontrast": lambda image, choice: colour.autocontrast(image),
+    "equalize": lambda image, choice: colour.equalize(image),
+    "invert": lambda image, choice: colour.invert(image),
+    "posterize": lambda image, choice: colour.posterize(image, choice.amount),
+    "solarize": lambda image, choice: colour.solarize(image, choice.amount),
+    "solarize_add": lambda image, choice: colour.solarize_add(image, choice.amount),
+    "color": lambda image, choice: colour.color(image, choice.amount),
+    "contrast": lambda image, choice: colour.contrast(image, choice.amount),
+    "brightness": lambda image, choice: colour.brightness(image, choice.amount),
+    "sharpness": lambda image, choice: colour.sharpness(image, choice.amount),
+    "cutout": lambda image, choice: geometry.cut_out(image, choice.amount, choice.centre),
+}
+OPERATIONS = (*_WARPS, *_OTHERS)
+
+
+class Choice(NamedTuple):
+    """What to do to an image: an index into `OPERATIONS`, its amount, and a pixel for cutout."""
+
+    operation: jax.Array
+    amount: jax.Array
+    centre: jax.Array
+
+
+def apply_operations(images: jax.Array, choices: Choice) -> jax.Array:
+    """Gives each of the uint8 [B, H, W, 3] images its own choice."""
+    # A CPU branches cheaply, so it visits one image at a time and computes only that image's
+    # operation. An accelerator does better computing them all at once and selecting.
+    return jax.lax.platform_dependent(
+        images,
+        choices,
+        cpu=lambda *batch: jax.lax.map(lambda pair: _apply(*pair), batch),
+        default=jax.vmap(_apply),
+    )
+
+
+def _apply(image: jax.Array, choice: Choice) -> jax.Array:
+    kind = jnp.maximum(0, choice.operation - len(_WARPS) + 1)
+    return jax.lax.switch(kind, [_warp, *_OTHERS.values()], image, choice)
+
+
+def _warp(image: jax.Array, choice: Choice) -> jax.Array:
+    size = image.shape[0], image.shape[1]
+    matrices = jnp.stack([matrix(size, choice.amount) for matrix in _WARPS.values()])
+    return geometry.warp(image, jnp.take(matrices, choice.operation, axis=0, mode="clip"))

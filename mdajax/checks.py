@@ -1,0 +1,48 @@
+"""Argument checks shared by the library's pure functions. They cost nothing once compiled."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+
+def check_range(name: str, value: ArrayLike, low: float, high: float = math.inf) -> None:
+    """Rejects a value outside [low, high]. A traced value cannot be inspected, so it passes."""
+    if isinstance(value, jax.core.Tracer):
+        return
+    number = np.asarray(value)
+    if not np.all(np.isfinite(number) & (low <= number) & (number <= high)):
+        limits = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise ValueError(f"{name} must be {limits}, got {value}.")
+
+
+def check_labels(labels: jax.Array, axes: str) -> None:
+    """Requires class probabilities with the comma-separated `axes`."""
+    if not jnp.issubdtype(labels.dtype, jnp.floating) or labels.ndim != len(axes.split(",")):
+        raise ValueError(
+            f"labels must be [{axes}] class probabilities, got {labels.dtype}{list(labels.shape)}."
+            " Convert class indices with jax.nn.one_hot(labels, num_classes)."
+        )
+
+
+def check_images(images: jax.Array) -> None:
+    """Requires [B, H, W, 3] floats."""
+    if not jnp.issubdtype(images.dtype, jnp.floating):
+        raise ValueError(
+            f"images must be floats in [0, 1], got {images.dtype}. Convert them with images / 255."
+        )
+    if images.ndim != 4 or images.shape[-1] != 3:
+        raise ValueError(
+            f"images must be [B, H, W, 3], got {list(images.shape)}. Use images[None] for one"
+            " image, and images.transpose(0, 2, 3, 1) for channels-first ones."
+        )
+
+
+def check_batch(images: jax.Array, labels: jax.Array) -> None:
+    """Requires [B, H, W, 3] float images and their [B, C] class probabilities."""
+    check_images(images)
+    check_labels(labels, "B, C")
+    if len(images) != len(labels):
+        raise ValueError(f"Got {len(images)} images but {len(labels)} labels.")

@@ -1,0 +1,1 @@
+"""The command line: flags, process-wide settings and exit codes."""

@@ -1,0 +1,52 @@
+"""Chooses the command, and turns its outcome into an exit code."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+import jax
+
+import mdajax
+from mdajax.cli import train
+from mdajax.cli.process import prepare_process
+from mdajax.errors import TrainingDiverged, TrainingInterrupted, UserError, unknown_name
+
+_COMMANDS = {"train": train}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns 0 on success, 2 for bad input, 1 for a failure and 128 + n after signal n."""
+    prepare_process()
+    try:
+        _dispatch(*(sys.argv[1:] if arguments is None else arguments))
+    except TrainingInterrupted as stop:
+        return _fail(str(stop), 128 + stop.signal_number)
+    except KeyboardInterrupt:
+        return _fail("Interrupted. Run the same command to resume.", 128 + signal.SIGINT)
+    except (TrainingDiverged, OSError) as error:
+        return _fail(f"Error: {error}", 1)
+    except UserError as error:
+        return _fail(f"Error: {error}", 2)
+    except jax.errors.JaxRuntimeError as error:
+        if "out of memory" not in str(error).lower():
+            raise
+        return _fail("Error: Out of memory. Use a smaller batch_size or model.", 1)
+    return 0
+
+
+def _dispatch(command: str = "--help", *arguments: str) -> None:
+    if command in ("-h", "--help"):
+        print("usage: mdajax COMMAND [--help] ...\n")
+        for name, module in _COMMANDS.items():
+            print(f"  {name:10}{module.__doc__}")
+    elif command == "--version":
+        print(mdajax.__version__)
+    elif command in _COMMANDS:
+        _COMMANDS[command].run(arguments)
+    else:
+        raise unknown_name("command", command, _COMMANDS)
+
+
+def _fail(message: str, code: int) -> int:
+    print(" ".join(message.splitlines()), file=sys.stderr)
+    return code

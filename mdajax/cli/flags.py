@@ -1,0 +1,57 @@
+"""Parsing flags, with `--config` and its `--config.FIELD` overrides."""
+
+import argparse
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ml_collections import ConfigDict
+
+from mdajax.errors import UserError, unknown_name
+from mdajax.experiments.config_files import load_config, shipped_configs
+from mdajax.experiments.settings import SETTINGS, from_fields, parse_field, to_fields
+
+_PREFIX = "config."
+
+
+class Parser(argparse.ArgumentParser):
+    """Raises a one-line error where argparse would print its usage and exit."""
+
+    def __init__(self, command: str, description: str | None, usage: str) -> None:
+        prog = f"mdajax {command}"
+        super().__init__(prog, f"{prog} {usage}", description, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
+
+    def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
+        flags, strays = self.parse_known_args(arguments)
+        for stray in strays:
+            if stray.startswith(f"--{_PREFIX}"):
+                name = stray.removeprefix(f"--{_PREFIX}").partition("=")[0]
+                raise unknown_name("config field", name, SETTINGS)
+            self.error(f"unexpected argument {stray!r}; settings go as --config.FIELD=VALUE")
+        return flags
+
+
+def add_config_flags(parser: Parser) -> None:
+    """Adds `--config` and one override for each field."""
+    parser.add_argument(
+        "--config", required=True, help=f"a config file, or one of: {', '.join(shipped_configs())}"
+    )
+    group = parser.add_argument_group("overrides of the config's fields")
+    for name, setting in SETTINGS.items():
+        kind = type(setting.default)
+        group.add_argument(
+            f"--{_PREFIX}{name}",
+            nargs="?" if kind is bool else None,
+            const="true" if kind is bool else None,
+            metavar="|".join(setting.choices) or kind.__name__.upper(),
+            help=setting.help.replace("%", "%%"),
+        )
+
+
+def overridden_config(flags: argparse.Namespace) -> ConfigDict:
+    """The config that the flags from `add_config_flags` describe."""
+    texts = {name: getattr(flags, _PREFIX + name) for name in SETTINGS}
+    overrides = {name: parse_field(name, text) for name, text in texts.items() if text is not None}
+    return from_fields(to_fields(load_config(flags.config)) | overrides)

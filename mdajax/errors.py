@@ -1,0 +1,33 @@
+"""The failures that a user can put right, each told in one line."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A setting, file or folder is wrong. The message says what to do about it."""
+
+
+class TrainingDiverged(UserError):
+    """The loss or the weights stopped being finite."""
+
+
+class TrainingInterrupted(KeyboardInterrupt):
+    """A signal stopped training after a checkpoint was saved."""
+
+    def __init__(self, signal_number: int, step: int) -> None:
+        super().__init__(f"Stopped and saved at step {step}. Run the same command to resume.")
+        self.signal_number = signal_number
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a name that is not among `known`, with the likeliest one first."""
+    known = list(known)
+    close = difflib.get_close_matches(name.lower(), known, n=1)
+    hint = f"Did you mean {close[0]!r}? " if close else ""
+    return UserError(f"Unknown {what} {name!r}. {hint}Choose from: {', '.join(known)}.")
+
+
+def damaged_file(path: object, cause: object) -> UserError:
+    """The error for a file that cannot be read as what it should be."""
+    return UserError(f"{path} is damaged or cut off ({cause}). Replace it with a complete copy.")

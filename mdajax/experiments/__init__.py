@@ -1,0 +1,1 @@
+"""From a config to a finished run. Config objects go no further down than this package."""

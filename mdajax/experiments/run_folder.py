@@ -1,0 +1,115 @@
+"""A run's folder: which experiment it belongs to, and who may write to it."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import json
+import platform
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+import mdajax
+from mdajax.errors import UserError
+from mdajax.experiments.build import Experiment
+from mdajax.experiments.settings import SETTINGS, to_fields
+from mdajax.files import write_json
+from mdajax.reporting.metrics import METRICS_FILE, TENSORBOARD_FOLDER
+from mdajax.training import devices
+
+CONFIG_FILE, RESULT_FILE = "config.json", "result.json"
+CHECKPOINT_FOLDER, MODEL_FOLDER = "checkpoints", "model"
+
+_OUTPUTS = (
+    CONFIG_FILE,
+    RESULT_FILE,
+    METRICS_FILE,
+    CHECKPOINT_FOLDER,
+    MODEL_FOLDER,
+    TENSORBOARD_FOLDER,
+)
+_LIBRARIES = "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy"
+
+
+def describe(experiment: Experiment) -> dict[str, Any]:
+    """The content of `config.json`: the resolved config, and what it ran on."""
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    return {
+        **experiment.config.to_dict(),
+        "data_fingerprint": experiment.dataset.fingerprint(),
+        "devices": devices.describe(),
+        "versions": {"mdajax": mdajax.__version__, "python": platform.python_version(), **versions},
+    }
+
+
+def default_folder(description: Mapping[str, Any]) -> Path:
+    """`runs/` and a name that changes exactly when the experiment does."""
+    identity = _identity(description)
+    # Defaults are left out, so that a field added in a later release renames nothing.
+    changed = {k: v for k, v in identity.items() if k not in SETTINGS or v != SETTINGS[k].default}
+    digest = hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:8]
+    words = identity["data.name"], identity["model.name"], identity["method"], digest
+    return Path("runs", re.sub(r"[^\w-]", "_", "-".join(words)))
+
+
+def finished_result(folder: Path, description: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The result, if this experiment has finished here. Refuses a folder that is another's."""
+    if not (folder / CONFIG_FILE).exists():
+        for name in _OUTPUTS:
+            if (folder / name).exists():
+                raise _not_ours(folder / name)
+        return None
+    saved = _read(folder / CONFIG_FILE, "data_fingerprint")
+    theirs, ours = _identity(saved), _identity(description)
+    differences = [f"{k} is {theirs[k]}, not {v}" for k, v in ours.items() if theirs[k] != v]
+    if differences:
+        raise UserError(
+            f"{folder} holds a different experiment ({'; '.join(differences)}). Use another"
+            " --workdir, or that experiment's settings."
+        )
+    return _read(folder / RESULT_FILE, "accuracy") if (folder / RESULT_FILE).exists() else None
+
+
+@contextlib.contextmanager
+def claim(folder: Path, description: Mapping[str, Any]) -> Iterator[None]:
+    """Holds the folder for this process. The operating system frees it if the process dies."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Give --workdir a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(
+            f"A run is still going in {folder}. Wait for it, stop it, or use another --workdir."
+        ) from None
+    with held:
+        finished_result(folder, description)  # Another run may have come and gone meanwhile.
+        write_json(folder / CONFIG_FILE, description)
+        yield
+
+
+def _identity(description: Mapping[str, Any]) -> dict[str, Any]:
+    """What can change the result: `steps` stands for `epochs`, the fingerprint for `data.dir`."""
+    fields = to_fields(description)
+    return {
+        name: fields.get(name, setting.default)
+        for name, setting in SETTINGS.items()
+        if not setting.incidental and name != "epochs"
+    } | {"data_fingerprint": fields["data_fingerprint"]}
+
+
+def _read(path: Path, required_key: str) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError:
+        content = None
+    if not isinstance(content, dict) or required_key not in content:
+        raise _not_ours(path)
+    return content
+
+
+def _not_ours(path: Path) -> UserError:
+    return UserError(f"{path} is not from an mdajax run, or is damaged. Use another --workdir.")

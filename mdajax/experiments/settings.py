@@ -1,0 +1,162 @@
+"""Every config field, with its default, meaning and limits."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from mdajax.augment.magnitudes import TABLES
+from mdajax.augment.mixing import MIN_ALPHA
+from mdajax.errors import UserError, unknown_name
+
+_INT32 = 2**31 - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """One field. Its type is that of its default. An `incidental` one cannot change the result."""
+
+    default: Any
+    help: str
+    low: float = 0
+    high: float = _INT32
+    choices: tuple[str, ...] = ()
+    incidental: bool = False
+
+
+SETTINGS = {
+    "seed": Setting(0, "Fixes the weights, the data order and the augmentations."),
+    "batch_size": Setting(128, "Source images in a step, over all devices.", low=1),
+    "epochs": Setting(600.0, "The single-view budget: N heads take 1/N of its steps."),
+    "steps": Setting(0, "If positive, the exact number of steps, in place of epochs."),
+    "precision": Setting(
+        "auto",
+        "Of training; auto is bfloat16 on accelerators and float32 on a CPU.",
+        choices=("auto", "float32", "bfloat16"),
+    ),
+    "platform": Setting(
+        "auto",
+        "Refuse to run on anything else; auto takes what JAX finds.",
+        choices=("auto", "cpu", "gpu", "tpu"),
+        incidental=True,
+    ),
+    "data.name": Setting("cifar100", "cifar10, cifar100 or fashion_mini."),
+    "data.dir": Setting(
+        "", "The data set's folder, archive or parent folder; empty downloads it.", incidental=True
+    ),
+    "model.name": Setting("wrn28_2", "wrnD_K for any valid depth D and width K, or resnet32."),
+    "model.shared_blocks": Setting(
+        1, "-1 shares nothing, 0 the stem, 1 the stem and one block, and so on.", low=-1
+    ),
+    "method": Setting(
+        "multi_da",
+        "A head for each augmentation, or one head with one of the paper's two baselines.",
+        choices=("multi_da", "baseline1", "baseline2"),
+    ),
+    "augmentations": Setting(
+        "randaugment,mixup,cutmix", "Comma-separated names; none is crop and flip only."
+    ),
+    "crop.padding": Setting(4, "Most pixels that the random crop shifts by.", high=256),
+    "crop.flip": Setting(True, "Mirror half of the images left to right."),
+    "randaugment.num_ops": Setting(1, "Operations for each image.", high=100),
+    "randaugment.magnitude": Setting(6.0, "Their strength, from 0 to 10.", high=10),
+    "randaugment.table": Setting(
+        "efficientnet", "What the magnitude means for each operation.", choices=tuple(TABLES)
+    ),
+    "mixup.alpha": Setting(1.0, "Mixup draws its shares from Beta(alpha, alpha).", low=MIN_ALPHA),
+    "cutmix.alpha": Setting(1.0, "CutMix draws its areas from Beta(alpha, alpha).", low=MIN_ALPHA),
+    "label_smoothing": Setting(0.0, "Share of each label spread over all classes.", high=1),
+    "mutual_weight": Setting(1.0, "Factor on the mutual loss; 0 leaves only the self loss."),
+    "beta.schedule": Setting(
+        "adaptive", "How beta moves.", choices=("adaptive", "fixed", "linear")
+    ),
+    "beta.value": Setting(0.6, "Beta under the fixed schedule.", high=1),
+    "beta.momentum": Setting(0.9, "Momentum of the adaptive schedule.", high=1),
+    "optimizer.learning_rate": Setting(0.1, "The peak of the cosine schedule.", high=math.inf),
+    "optimizer.momentum": Setting(0.9, "Nesterov momentum.", high=1),
+    "optimizer.weight_decay": Setting(5e-4, "Coupled L2 decay."),
+    "selection.head": Setting(0, "The head to export when there is no validation data."),
+    "log_every_steps": Setting(50, "Steps between rows of metrics.jsonl.", low=1, incidental=True),
+    "eval_every_steps": Setting(
+        1000, "Steps between evaluations; 0 evaluates only at the end.", incidental=True
+    ),
+    "checkpoint_every_steps": Setting(
+        0, "Steps between checkpoints; 0 goes by time alone.", incidental=True
+    ),
+    "checkpoint_every_seconds": Setting(
+        120.0, "Longest time between checkpoints; 0 goes by steps alone.", incidental=True
+    ),
+}
+
+_KINDS: dict[type, tuple[type, str]] = {
+    bool: (bool, "true or false"),
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a number"),
+    str: (str, "a string"),
+}
+
+
+def default_config() -> ConfigDict:
+    """Every field at its default. The config is locked, so a mistyped field is an error."""
+    return from_fields({})
+
+
+def from_fields(fields: Mapping[str, Any]) -> ConfigDict:
+    """A checked config from dotted names and values, with defaults for the rest."""
+    for name in fields:
+        if name not in SETTINGS:
+            raise unknown_name("config field", name, SETTINGS)
+    config = ConfigDict()
+    for name, setting in SETTINGS.items():
+        *groups, leaf = name.split(".")
+        parent = config
+        for group in groups:
+            if group not in parent:
+                parent[group] = ConfigDict()
+            parent = parent[group]
+        parent[leaf] = _checked(name, fields.get(name, setting.default))
+    return config.lock()
+
+
+def to_fields(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
+    """A nested config's values by dotted name."""
+    return dict(_flatten(config, ""))
+
+
+def parse_field(name: str, text: str) -> Any:
+    """The value that `text` stands for on a command line."""
+    kind = type(SETTINGS[name].default)
+    try:
+        return {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
+    except (ValueError, KeyError):
+        raise _wrong_kind(name, text) from None
+
+
+def _flatten(config: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, ConfigDict | Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _checked(name: str, value: Any) -> Any:
+    setting = SETTINGS[name]
+    kind = type(setting.default)
+    if not isinstance(value, _KINDS[kind][0]):
+        raise _wrong_kind(name, value)
+    value = kind(value)
+    if setting.choices and value not in setting.choices:
+        raise unknown_name(name, value, setting.choices)
+    if kind is not str and not (setting.low <= value <= setting.high and value != math.inf):
+        unbounded = setting.high >= _INT32 and value < setting.low
+        limits = f"at least {setting.low}" if unbounded else f"from {setting.low} to {setting.high}"
+        raise UserError(f"{name} must be {limits}, got {value}.")
+    return value
+
+
+def _wrong_kind(name: str, value: Any) -> UserError:
+    return UserError(f"{name} must be {_KINDS[type(SETTINGS[name].default)][1]}, got {value!r}.")

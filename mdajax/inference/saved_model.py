@@ -1,0 +1,107 @@
+"""The saved model: one plain network as safetensors weights and a JSON description."""
+
+import dataclasses
+import functools
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.typing import ArrayLike
+
+from mdajax.checks import check_images
+from mdajax.errors import UserError, damaged_file
+from mdajax.files import write_atomically, write_json
+from mdajax.models.backbones import find_backbone
+from mdajax.models.networks import Network, Normalization, Variables, count_parameters
+
+FORMAT_VERSION = 1
+
+_DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedModel:
+    """A trained classifier. Calling it turns [B, H, W, 3] images in [0, 1] into [B, C] logits."""
+
+    architecture: str
+    class_names: tuple[str, ...]
+    image_size: tuple[int, int]
+    normalization: Normalization
+    variables: Variables = dataclasses.field(repr=False)
+
+    def __call__(self, images: ArrayLike) -> jax.Array:
+        images = jnp.asarray(images)
+        check_images(images)
+        return self._apply(images)
+
+    @property
+    def network(self) -> Network:
+        """The Flax module that `variables` belong to."""
+        return Network(find_backbone(self.architecture)(len(self.class_names)), self.normalization)
+
+    @property
+    def parameters(self) -> int:
+        """The number of trainable values."""
+        return count_parameters(self.variables["params"])
+
+    @functools.cached_property
+    def _apply(self) -> Callable[[jax.Array], Any]:
+        return functools.partial(jax.jit(self.network.apply), jax.device_put(self.variables))
+
+
+def save_model(model: SavedModel, directory: Path) -> None:
+    """Writes the folder that `load_model` reads."""
+    directory.mkdir(exist_ok=True)
+    # safetensors takes the bytes as they lie in memory, so a transposed array must be copied.
+    arrays = jax.tree.map(np.ascontiguousarray, flatten_dict(model.variables, sep="/"))
+    write_atomically(directory / _WEIGHTS, safetensors.numpy.save(arrays))
+    description = {
+        "format_version": FORMAT_VERSION,
+        "architecture": model.architecture,
+        "class_names": model.class_names,
+        "preprocessing": {
+            "image_size": model.image_size,
+            **dataclasses.asdict(model.normalization),
+        },
+    }
+    write_json(directory / _DESCRIPTION, description)
+
+
+def load_model(directory: str | os.PathLike[str]) -> SavedModel:
+    """Opens a run's `model` folder. Nothing in it is run as code."""
+    directory = Path(directory).expanduser()
+    for name in _DESCRIPTION, _WEIGHTS:
+        if not (directory / name).is_file():
+            raise UserError(f"{directory} has no {name}. Pass the model folder of a finished run.")
+    try:
+        return _read(directory)
+    except UserError:
+        raise
+    except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise damaged_file(directory, error) from error
+
+
+def _read(directory: Path) -> SavedModel:
+    description = json.loads((directory / _DESCRIPTION).read_bytes())
+    if description["format_version"] > FORMAT_VERSION:
+        raise UserError(f"{directory} was written by a newer mdajax. Upgrade to open it.")
+    preprocessing = description["preprocessing"]
+    model = SavedModel(
+        architecture=description["architecture"],
+        class_names=tuple(description["class_names"]),
+        image_size=tuple(preprocessing["image_size"]),
+        normalization=Normalization(tuple(preprocessing["mean"]), tuple(preprocessing["std"])),
+        variables=unflatten_dict(safetensors.numpy.load_file(directory / _WEIGHTS), sep="/"),
+    )
+    images = jax.ShapeDtypeStruct((1, *model.image_size, 3), jnp.float32)
+    expected = jax.eval_shape(model.network.init, jax.random.key(0), images)
+    if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, model.variables):
+        raise ValueError(f"the weights do not fit {_DESCRIPTION}")
+    return model

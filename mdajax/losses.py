@@ -1,0 +1,81 @@
+"""The multi-DA loss and fit of Hu, Sun and Qin (2022), arXiv:2205.14606, section III."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from mdajax.checks import check_labels, check_range
+
+# Far beyond any real logit, yet sums of such values cannot overflow float32.
+_LOGIT_LIMIT = 1e30
+
+
+def multi_da_loss(
+    logits: jax.Array, labels: jax.Array, beta: ArrayLike, *, mutual_weight: ArrayLike = 1.0
+) -> jax.Array:
+    """Each head's self loss plus its mutual loss (Hu et al. 2022, Eqs. 2 to 4).
+
+    Head k learns view k from its labels. Every other head learns that view from a blend of the
+    labels and head k's prediction, through which no gradient flows.
+
+    Args:
+        logits: [N, N, B, C]; `logits[i, k]` is head i's output on view k. `-inf` masks a class.
+        labels: [N, B, C] class probabilities of each view.
+        beta: [N] share of head k's prediction in that blend, from 0 to 1.
+        mutual_weight: factor on the mutual loss; 0 leaves only the self loss.
+
+    Returns:
+        [N, B] losses by head, in at least float32. Eq. 5 is `.sum(0).mean()`.
+
+    Example:
+        >>> logits, labels = jnp.zeros((3, 3, 8, 10)), jnp.full((3, 8, 10), 0.1)
+        >>> multi_da_loss(logits, labels, jnp.zeros(3)).shape
+        (3, 8)
+    """
+    _check_views(logits, labels)
+    check_range("mutual_weight", mutual_weight, 0)
+    beta = jnp.asarray(beta)
+    chex.assert_shape(beta, (len(labels),), custom_message="beta needs one value for each view.")
+
+    logits = _finite(logits)
+    teachers = jax.lax.stop_gradient(jax.nn.softmax(_own_views(logits)))
+    # Cross-entropy is linear in its target, so the two terms of Eq. 4 fold into one.
+    blended = labels + beta[:, None, None] * (teachers - labels)
+    is_own = jnp.eye(len(labels), dtype=bool)[:, :, None, None]
+    targets = jnp.where(is_own, labels, mutual_weight * blended)
+    return -(targets * jax.nn.log_softmax(logits)).sum((1, 3))
+
+
+def view_fit(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    """How well each head fits its own view, from 0 to 1 (Hu et al. 2022, Eq. 6).
+
+    Args:
+        logits: [N, N, B, C]; `logits[i, k]` is head i's output on view k.
+        labels: [N, B, C] class probabilities of each view.
+
+    Returns:
+        [N, B] fits.
+    """
+    _check_views(logits, labels)
+    predictions = jax.nn.softmax(_finite(_own_views(logits)))
+    return jnp.maximum(0, 1 - jnp.abs(labels - predictions).sum(-1) / 2)
+
+
+def _check_views(logits: jax.Array, labels: jax.Array) -> None:
+    check_labels(labels, "N, B, C")
+    chex.assert_shape(
+        logits,
+        (len(labels), *labels.shape),
+        custom_message="logits must be [N heads, N views, B, C] for labels of [N, B, C].",
+    )
+
+
+def _own_views(logits: jax.Array) -> jax.Array:
+    return jnp.stack([logits[k, k] for k in range(len(logits))])
+
+
+def _finite(logits: jax.Array) -> jax.Array:
+    """Widens logits and bounds infinite ones. NaN stays, so that divergence shows."""
+    wide = jnp.asarray(logits, jnp.promote_types(logits.dtype, jnp.float32))
+    return jnp.clip(wide, -_LOGIT_LIMIT, _LOGIT_LIMIT)

@@ -1,0 +1,1 @@
+"""Backbones as sequences of stages, and their split into a trunk and heads."""

@@ -1,0 +1,117 @@
+"""A backbone as one plain network, and as a shared trunk with several heads."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from mdajax.models.layers import Mode, Stage
+
+#: Flax collections: `params` and `batch_stats`.
+Variables = dict[str, Any]
+
+_VIEWS = "views"
+
+
+@dataclasses.dataclass(frozen=True)
+class Normalization:
+    """Per-channel statistics that standardise images in [0, 1]."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def __call__(self, images: jax.Array, dtype: DTypeLike) -> jax.Array:
+        return ((images - jnp.array(self.mean)) / jnp.array(self.std)).astype(dtype)
+
+
+class _Stages(nn.Module):
+    """Stages `start` up to `stop` of a backbone, named by their place in the whole."""
+
+    stages: Sequence[Stage]
+    start: int = 0
+    stop: int | None = None
+
+    @nn.compact
+    def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
+        return _run(self.stages, slice(self.start, self.stop), x, mode)
+
+
+def _run(stages: Sequence[Stage], part: slice, x: jax.Array, mode: Mode) -> jax.Array:
+    names = ["stem", *(f"block{i}" for i in range(1, len(stages) - 1)), "classifier"]
+    for name, stage in zip(names[part], stages[part], strict=True):
+        x = stage(name=name)(x, mode)
+    return x
+
+
+class Network(nn.Module):
+    """A plain classifier: [B, H, W, 3] images in [0, 1] to [B, C] logits."""
+
+    stages: Sequence[Stage]
+    normalization: Normalization
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, images: jax.Array, mode: Mode = Mode()) -> jax.Array:
+        return _run(self.stages, slice(None), self.normalization(images, self.dtype), mode)
+
+
+class MultiHead(nn.Module):
+    """One trunk under `num_heads` heads: [B, H, W, 3] images in [0, 1] to [heads, B, C] logits.
+
+    `shared_blocks` counts as the paper does: -1 shares nothing, 0 the stem, 1 a block as well.
+    """
+
+    stages: Sequence[Stage]
+    normalization: Normalization
+    num_heads: int
+    shared_blocks: int
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, images: jax.Array, mode: Mode = Mode()) -> jax.Array:
+        split = self.shared_blocks + 1
+        trunk = _Stages(self.stages, stop=split, name="trunk")
+        features = trunk(self.normalization(images, self.dtype), mode)
+        # Unrolled: under vmap the heads become grouped convolutions, which are far slower.
+        heads = [_Stages(self.stages, split, name=f"head{k}") for k in range(self.num_heads)]
+        return jnp.stack([head(features, mode) for head in heads])
+
+
+def apply_to_views(
+    model: MultiHead,
+    variables: Variables,
+    views: jax.Array,
+    key: jax.Array,
+    device_axes: tuple[str, ...] = (),
+) -> tuple[jax.Array, Any]:
+    """A training pass of every head over [N, B, H, W, 3] views, with BatchNorm pooled over all.
+
+    Returns:
+        [heads, N, B, C] logits and the new batch statistics.
+    """
+    mode = Mode(training=True, pooled_axes=(_VIEWS, *device_axes))
+
+    def apply(view: jax.Array, key: jax.Array) -> tuple[Any, Any]:
+        logits, new = model.apply(variables, view, mode, rngs=key, mutable="batch_stats")
+        return logits, new.get("batch_stats", {})
+
+    over_views = jax.vmap(apply, out_axes=(1, None), axis_name=_VIEWS)
+    return over_views(views, jax.random.split(key, len(views)))
+
+
+def plain_network(model: MultiHead, variables: Variables, head: int) -> tuple[Network, Variables]:
+    """The trunk and one head as an ordinary network, with its variables."""
+    joined = {
+        collection: {**parts.get("trunk", {}), **parts.get(f"head{head}", {})}
+        for collection, parts in variables.items()
+    }
+    return Network(model.stages, model.normalization, model.dtype), joined
+
+
+def count_parameters(params: Any) -> int:
+    """The number of values in a tree of arrays."""
+    return sum(leaf.size for leaf in jax.tree.leaves(params))

@@ -1,0 +1,65 @@
+"""A run's metrics: `metrics.jsonl`, mirrored to TensorBoard if that is installed."""
+
+import importlib.util
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mdajax.files import write_atomically
+
+METRICS_FILE, TENSORBOARD_FOLDER = "metrics.jsonl", "tensorboard"
+
+
+class MetricsLog:
+    """Appends one JSON object a line. Opening it forgets the steps that will be trained again."""
+
+    def __init__(self, directory: Path, resumed_step: int) -> None:
+        path = directory / METRICS_FILE
+        lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+        write_atomically(path, b"".join(line for line in lines if _step(line) <= resumed_step))
+        self._file = path.open("a", buffering=1)
+        installed = importlib.util.find_spec("tensorboard")
+        self._events = _Events(directory / TENSORBOARD_FOLDER, resumed_step) if installed else None
+
+    def write(self, step: int, values: dict[str, Any]) -> None:
+        """Records numbers and arrays of numbers."""
+        row = {name: np.asarray(value).tolist() for name, value in values.items()}
+        self._file.write(json.dumps({"step": step, **row}) + "\n")
+        if self._events:
+            self._events.write(step, row)
+
+    def close(self) -> None:
+        self._file.close()
+        if self._events:
+            self._events.close()
+
+
+def _step(line: bytes) -> float:
+    try:
+        return json.loads(line)["step"] if line.endswith(b"\n") else np.inf
+    except ValueError:  # A crash can leave anything in the last line.
+        return np.inf
+
+
+class _Events:
+    def __init__(self, directory: Path, resumed_step: int) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+        from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+        self._event, self._writer = Event, EventFileWriter(str(directory), flush_secs=10)
+        # On this event TensorBoard drops what it holds from that step on.
+        restart = Event(step=resumed_step + 1, session_log=SessionLog(status=SessionLog.START))
+        self._writer.add_event(restart)
+
+    def write(self, step: int, row: dict[str, Any]) -> None:
+        event = self._event(wall_time=time.time(), step=step)
+        for name, values in row.items():
+            for index, value in np.ndenumerate(values):
+                event.summary.value.add(tag="/".join([name, *map(str, index)]), simple_value=value)
+        self._writer.add_event(event)
+
+    def close(self) -> None:
+        self._writer.close()

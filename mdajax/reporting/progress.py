@@ -1,0 +1,44 @@
+"""The one progress bar of a run."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+_FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{postfix}, {remaining} left"
+
+
+class Progress:
+    """Shows loss, beta, speed and time left. It appears with the first step, after compilation."""
+
+    def __init__(self, steps: int) -> None:
+        self._steps = steps
+        self._bar: tqdm[Any] | None = None
+        self._accuracy = ""
+
+    def show_step(self, step: int, metrics: dict[str, Any], views_per_second: float) -> None:
+        beta = "/".join(f"{value:.2f}" for value in metrics["beta"])
+        text = (
+            f"loss {metrics['loss']:.2f}, beta {beta}{self._accuracy},"
+            f" {views_per_second:,.0f} views/s"
+        )
+        if self._bar is None:
+            self._bar = tqdm(
+                initial=step,
+                total=self._steps,
+                postfix=text,
+                bar_format=_FORMAT,
+                dynamic_ncols=True,
+                smoothing=0,
+                # A log file keeps every redraw.
+                mininterval=0.2 if sys.stderr.isatty() else 10,
+            )
+        self._bar.set_postfix_str(text, refresh=False)
+        self._bar.update(step - self._bar.n)
+
+    def show_accuracy(self, accuracy: float) -> None:
+        self._accuracy = f", acc {accuracy:.1%}"
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

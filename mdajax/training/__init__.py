@@ -1,0 +1,1 @@
+"""The train state, the compiled steps, checkpoints and the loop."""

@@ -1,0 +1,143 @@
+"""The training loop."""
+
+import contextlib
+import dataclasses
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+
+from mdajax.augment.protocol import Metrics
+from mdajax.errors import TrainingDiverged, TrainingInterrupted
+from mdajax.training import devices
+from mdajax.training.checkpoints import Checkpoints, Snapshot
+from mdajax.training.signals import deferred_signals
+from mdajax.training.state import Recipe, TrainState
+from mdajax.training.steps import Batch, adapt_step, train_step
+
+
+@dataclasses.dataclass(frozen=True)
+class Cadence:
+    """How long a run is, and how often it pauses. An interval of 0 means never."""
+
+    steps: int
+    evaluate_every: int = 0
+    save_every: int = 0
+    save_every_seconds: float = 0.0
+
+
+class Observer(Protocol):
+    """What follows a run. It cannot change the run's course."""
+
+    def on_step(self, step: int, metrics: dict[str, Any], seconds: float) -> None:
+        """After every step, with NumPy metrics and the training time so far."""
+
+    def on_evaluation(self, step: int, state: TrainState) -> None:
+        """When an evaluation is due before the last step, with the state on the devices."""
+
+
+def train(
+    recipe: Recipe,
+    start: Snapshot,
+    batches: Iterator[Batch],
+    cadence: Cadence,
+    checkpoints: Checkpoints,
+    observer: Observer,
+) -> Snapshot:
+    """Trains from `start` to the last step, and returns the snapshot saved there."""
+    done, snapshot = int(start.state.step), start
+    if done == cadence.steps:
+        return snapshot
+    state, first = devices.replicate(start.state), next(batches)
+    advance = _compile(recipe, state, first)
+    meter, saved_at = _Meter(observer, start.seconds), time.monotonic()
+    with deferred_signals() as signals:
+        for step, batch in enumerate(itertools.chain([first], batches), done + 1):
+            state, metrics = advance(state, batch, step - 1)
+            meter.add(step, metrics)
+            if step < cadence.steps and _is_due(step, cadence.evaluate_every):
+                with meter.paused():
+                    observer.on_evaluation(step, state)
+            stopping = step == cadence.steps or bool(signals)
+            overdue = 0 < cadence.save_every_seconds < time.monotonic() - saved_at
+            if stopping or overdue or _is_due(step, cadence.save_every):
+                with meter.paused():
+                    snapshot = Snapshot(devices.unreplicate(state), meter.seconds)
+                    _require_finite(snapshot.state, "weights", step)
+                    checkpoints.save(snapshot)
+                saved_at = time.monotonic()
+            if stopping:
+                break
+        checkpoints.wait()
+    if signals:
+        raise TrainingInterrupted(signals[0], step)
+    return snapshot
+
+
+def _compile(
+    recipe: Recipe, state: TrainState, batch: Batch
+) -> Callable[[TrainState, Batch, int], tuple[TrainState, Metrics]]:
+    """Returns a function that adapts whichever augmenters are due and then trains the network."""
+    steps = [
+        (augmenter.period, partial(adapt_step, recipe, view))
+        for view, augmenter in enumerate(recipe.augmenters)
+        if augmenter.period
+    ] + [(1, partial(train_step, recipe))]
+    compiled = [(period, devices.spread(step, donate_first=True)) for period, step in steps]
+    for _, step in compiled:
+        step.lower(state, batch).compile()  # Now, so that the clock never counts it.
+    latest: Metrics = {}
+
+    def advance(state: TrainState, batch: Batch, done: int) -> tuple[TrainState, Metrics]:
+        for period, step in compiled:
+            if _is_due(done, period):
+                state, metrics = step(state, batch)
+                latest.update(metrics)
+        return state, dict(latest)
+
+    return advance
+
+
+class _Meter:
+    """Times training, and reads each step's metrics only once the next step is under way."""
+
+    def __init__(self, observer: Observer, seconds: float) -> None:
+        self.seconds = seconds
+        self._observer = observer
+        self._pending: tuple[int, Metrics] | None = None
+        self._since = time.perf_counter()
+
+    def add(self, step: int, metrics: Metrics) -> None:
+        self._report()
+        self._pending = step, metrics
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self._report()
+        yield
+        self._since = time.perf_counter()
+
+    def _report(self) -> None:
+        if self._pending:
+            step, metrics = self._pending[0], devices.unreplicate(self._pending[1])
+            now = time.perf_counter()
+            self.seconds += now - self._since
+            self._since, self._pending = now, None
+            _require_finite(metrics["loss"], "loss", step)
+            self._observer.on_step(step, metrics, self.seconds)
+
+
+def _is_due(step: int, interval: int) -> bool:
+    return interval > 0 and step % interval == 0
+
+
+def _require_finite(tree: Any, name: str, step: int) -> None:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
+        raise TrainingDiverged(
+            f"Non-finite {name} at step {step}: training stopped, and any earlier checkpoint is"
+            " kept. Try a lower optimizer.learning_rate."
+        )

@@ -1,0 +1,88 @@
+"""A training recipe, which never changes, and the train state, which is all that does."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from mdajax.augment.protocol import Augmenter, Learner
+from mdajax.beta import BetaSchedule, BetaState
+from mdajax.models.layers import Mode
+from mdajax.models.networks import MultiHead, Variables, plain_network
+from mdajax.training import devices
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How to train. The model has one head for each augmenter."""
+
+    model: MultiHead
+    augmenters: tuple[Augmenter, ...]
+    optimizer: optax.GradientTransformation
+    beta: BetaSchedule
+    num_classes: int
+    mutual_weight: float = 1.0
+    label_smoothing: float = 0.0
+
+
+class TrainState(NamedTuple):
+    """Arrays only. With the recipe and the data, it fixes the rest of a run."""
+
+    step: jax.Array
+    seed: jax.Array
+    params: Any
+    batch_stats: Any
+    optimizer: optax.OptState
+    beta: BetaState
+    augmenters: tuple[Any, ...]
+
+    @property
+    def variables(self) -> Variables:
+        return {"params": self.params, "batch_stats": self.batch_stats}
+
+
+def initial_state(recipe: Recipe, seed: int, image_size: tuple[int, int]) -> TrainState:
+    """The state before the first step."""
+    model_key, augmenter_key, _ = seed_keys(seed)
+    images = jax.ShapeDtypeStruct((2, *image_size, 3), jnp.float32)
+    # Layers of one shape share a compiled initialiser this way, where jit compiles each apart.
+    variables = recipe.model.lazy_init(model_key, images)
+
+    @jax.jit
+    def complete(variables: Variables, seed: jax.Array, key: jax.Array) -> TrainState:
+        state = TrainState(
+            step=jnp.zeros((), jnp.int32),
+            seed=seed,
+            params=variables["params"],
+            batch_stats=variables.get("batch_stats", {}),
+            optimizer=recipe.optimizer.init(variables["params"]),
+            beta=recipe.beta.init(len(recipe.augmenters)),
+            augmenters=(),
+        )
+        example = jnp.zeros_like(images), jax.nn.one_hot(jnp.zeros(2, int), recipe.num_classes)
+        augmenters = tuple(
+            augmenter.init(jax.random.fold_in(key, k), *example, learner(recipe, state, k, key))
+            for k, augmenter in enumerate(recipe.augmenters)
+        )
+        return state._replace(augmenters=augmenters)
+
+    return complete(variables, jnp.uint32(seed), augmenter_key)
+
+
+def seed_keys(seed: int | jax.Array) -> jax.Array:
+    """Independent keys for the weights, the augmenters' first states and the steps."""
+    return jax.random.split(jax.random.key(jnp.uint32(seed)), 3)
+
+
+def learner(recipe: Recipe, state: TrainState, view: int, key: jax.Array) -> Learner:
+    """The trunk and head of one view, as that view's augmenter sees them."""
+    network, variables = plain_network(recipe.model, state.variables, view)
+    mode = Mode(training=True, pooled_axes=(devices.AXIS,))
+
+    def logits(params: Any, images: jax.Array) -> Any:
+        own = {**variables, "params": params}
+        return network.apply(own, images, mode, rngs=key, mutable="batch_stats")[0]
+
+    return Learner(variables["params"], logits, state.step, devices.mean)

@@ -1,0 +1,83 @@
+"""The two steps, as pure per-device functions: one trains the network, one adapts an augmenter."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from mdajax.augment.protocol import Labelled, Metrics
+from mdajax.losses import multi_da_loss, view_fit
+from mdajax.models.networks import apply_to_views
+from mdajax.training import devices
+from mdajax.training.state import Recipe, TrainState, learner, seed_keys
+
+
+class Batch(NamedTuple):
+    """A pool of uint8 images with class indices, and the [B, N] rows of it that each view takes.
+
+    The pool may be a whole data set that stays on the device, so that only `rows` travels.
+    """
+
+    images: jax.Array
+    labels: jax.Array
+    rows: jax.Array
+
+
+def train_step(recipe: Recipe, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
+    """Draws one view for each augmenter and trains every head on all of them."""
+    view_key, model_key, _ = _step_keys(state)
+    views = [
+        augmenter.apply(
+            state.augmenters[k], jax.random.fold_in(view_key, k), *_source(recipe, batch, k)
+        )
+        for k, augmenter in enumerate(recipe.augmenters)
+    ]
+    images, labels = map(jnp.stack, zip(*views, strict=True))
+    labels = optax.smooth_labels(labels, recipe.label_smoothing)
+
+    def objective(params: Any) -> tuple[jax.Array, Any]:
+        variables = {**state.variables, "params": params}
+        logits, stats = apply_to_views(recipe.model, variables, images, model_key, (devices.AXIS,))
+        losses = multi_da_loss(logits, labels, state.beta.beta, mutual_weight=recipe.mutual_weight)
+        return losses.sum(0).mean(), (stats, losses.mean(1), view_fit(logits, labels).mean(1))
+
+    gradients, (stats, losses, fit) = jax.grad(objective, has_aux=True)(state.params)
+    gradients, losses, fit = devices.mean((gradients, losses, fit))
+    updates, optimizer = recipe.optimizer.update(gradients, state.optimizer, state.params)
+    state = state._replace(
+        step=state.step + 1,
+        params=optax.apply_updates(state.params, updates),
+        batch_stats=stats,
+        optimizer=optimizer,
+        beta=recipe.beta.update(fit, state.beta),
+    )
+    return state, {"loss": losses.sum(), "head_losses": losses, "fit": fit, "beta": state.beta.beta}
+
+
+def adapt_step(
+    recipe: Recipe, view: int, state: TrainState, batch: Batch
+) -> tuple[TrainState, Metrics]:
+    """Updates the learned augmenter of one view against that view's head, and nothing else."""
+    *_, key = _step_keys(state)
+    update_key, model_key = jax.random.split(jax.random.fold_in(key, view))
+    augmenters = list(state.augmenters)
+    augmenters[view], metrics = recipe.augmenters[view].update(
+        augmenters[view],
+        update_key,
+        *_source(recipe, batch, view),
+        learner(recipe, state, view, model_key),
+    )
+    named = {f"view{view}/{name}": value for name, value in metrics.items()}
+    return state._replace(augmenters=tuple(augmenters)), devices.mean(named)
+
+
+def _step_keys(state: TrainState) -> jax.Array:
+    *_, key = seed_keys(state.seed)
+    return jax.random.split(devices.own_key(jax.random.fold_in(key, state.step)), 3)
+
+
+def _source(recipe: Recipe, batch: Batch, view: int) -> Labelled:
+    rows = batch.rows[:, view]
+    images = batch.images[rows].astype(jnp.float32) / 255
+    return images, jax.nn.one_hot(batch.labels[rows], recipe.num_classes)

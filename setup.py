@@ -1,0 +1,10 @@
+"""Packaging. The metadata is in pyproject.toml; this ships configs/ inside the package."""
+
+from setuptools import find_packages, setup
+
+setup(
+    packages=[*find_packages(include=["mdajax", "mdajax.*"]), "mdajax.configs"],
+    package_dir={"mdajax.configs": "configs"},
+    package_data={"mdajax": ["py.typed"], "mdajax.data": ["fashion_mini/*"]},
+    include_package_data=False,
+)
