@@ -11,10 +11,10 @@ from mdajax.checks import check_range
 
 
 class BetaState(NamedTuple):
-    """`beta` is [N], one weight for each view; `count` is the number of updates so far."""
+    """`beta` is [N], one weight for each view; `step` is the number of updates so far."""
 
     beta: jax.Array
-    count: jax.Array
+    step: jax.Array
 
 
 class BetaSchedule(NamedTuple):
@@ -47,7 +47,7 @@ def linear_beta(steps: int) -> BetaSchedule:
     check_range("steps", steps, 1)
 
     def rise(fit: jax.Array, state: BetaState) -> jax.Array:
-        return jnp.full_like(fit, jnp.minimum(1, (state.count + 1) / max(steps - 1, 1)))
+        return jnp.full_like(fit, jnp.minimum(1, (state.step + 1) / max(steps - 1, 1)))
 
     return _schedule(0.0, rise)
 
@@ -61,6 +61,6 @@ def _schedule(start: float, rule: Callable[[jax.Array, BetaState], jax.Array]) -
         chex.assert_equal_shape(
             [fit, state.beta], custom_message="fit must be [N]: use view_fit(...).mean(-1)."
         )
-        return BetaState(rule(jax.lax.stop_gradient(fit), state), state.count + 1)
+        return BetaState(rule(jax.lax.stop_gradient(fit), state), state.step + 1)
 
     return BetaSchedule(init, update)

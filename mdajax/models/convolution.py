@@ -58,7 +58,7 @@ def _kernel_gradient(x: jax.Array, dy: jax.Array, size: int, stride: int) -> jax
     chunks = tuple(array.reshape(-1, chunk, *array.shape[1:]) for array in (x, dy))
     zero = jnp.zeros((size, size, x.shape[-1], features), jnp.promote_types(x.dtype, jnp.float32))
     total, _ = jax.lax.scan(
-        lambda total, pair: (total + _correlate(*pair, size, stride), None), zero, chunks
+        lambda total, pair: (total + _correlate(pair[0], pair[1], size, stride), None), zero, chunks
     )
     return total.astype(x.dtype)
 

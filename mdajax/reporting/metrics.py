@@ -19,7 +19,9 @@ class MetricsLog:
     def __init__(self, directory: Path, resumed_step: int) -> None:
         path = directory / METRICS_FILE
         lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
-        write_atomically(path, b"".join(line for line in lines if _step(line) <= resumed_step))
+        kept = [line for line in lines if _step(line) <= resumed_step]
+        write_atomically(path, b"".join(kept))
+        self._last_kept = b"".join(kept[-1:]).decode()
         self._file = path.open("a", buffering=1)
         installed = importlib.util.find_spec("tensorboard")
         self._events = _Events(directory / TENSORBOARD_FOLDER, resumed_step) if installed else None
@@ -27,7 +29,10 @@ class MetricsLog:
     def write(self, step: int, values: dict[str, Any]) -> None:
         """Records numbers and arrays of numbers."""
         row = {name: np.asarray(value).tolist() for name, value in values.items()}
-        self._file.write(json.dumps({"step": step, **row}) + "\n")
+        line = json.dumps({"step": step, **row}) + "\n"
+        if line == self._last_kept:  # A run resumed at its last step evaluates again.
+            return
+        self._file.write(line)
         if self._events:
             self._events.write(step, row)
 

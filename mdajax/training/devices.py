@@ -46,25 +46,25 @@ def own_key(key: jax.Array) -> jax.Array:
     return jax.random.fold_in(key, jax.lax.axis_index(AXIS))
 
 
-def replicate(tree: Tree) -> Tree:
+def replicate(tree: Any) -> Any:
     """Puts a copy of every array on each device."""
     copies = jax.local_device_count()
     return _place(jax.tree.map(lambda x: np.broadcast_to(x, (copies, *np.shape(x))), tree))
 
 
-def shard(tree: Tree) -> Tree:
+def shard(tree: Any) -> Any:
     """Deals every array's rows out among the devices, in equal consecutive runs."""
     shares = jax.local_device_count()
     return _place(jax.tree.map(lambda x: x.reshape(shares, -1, *x.shape[1:]), tree))
 
 
-def unreplicate(tree: Tree) -> Tree:
+def unreplicate(tree: Any) -> Any:
     """The first device's copy of every array, as NumPy arrays that own their memory."""
     first = jax.device_get(jax.tree.map(lambda x: x.addressable_data(0), tree))
     return jax.tree.map(lambda x: np.array(x[0]), first)
 
 
-def _place(tree: Tree) -> Tree:
+def _place(tree: Any) -> Any:
     # The axis has pmap's own name: under any other, a step fed its own output compiles again.
     mesh = jax.sharding.Mesh(np.array(jax.local_devices()), (AXIS,))
     return jax.device_put(tree, jax.NamedSharding(mesh, jax.P(AXIS)))

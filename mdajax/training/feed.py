@@ -12,6 +12,6 @@ def training_batches(
     examples: Examples, *, batch_size: int, num_views: int, seed: int, start: int
 ) -> Iterator[Batch]:
     """Batches from step `start` on. The images are copied to each device once and stay there."""
-    pool = devices.replicate((examples.images, examples.labels))
+    images, labels = devices.replicate((examples.images, examples.labels))
     for rows in shuffled_batches(len(examples), batch_size, seed, start):
-        yield Batch(*pool, devices.shard(rows[:, None].repeat(num_views, axis=1)))
+        yield Batch(images, labels, devices.shard(rows[:, None].repeat(num_views, axis=1)))

@@ -36,7 +36,7 @@ class Observer(Protocol):
     def on_step(self, step: int, metrics: dict[str, Any], seconds: float) -> None:
         """After every step, with NumPy metrics and the training time so far."""
 
-    def on_evaluation(self, step: int, state: TrainState) -> None:
+    def on_evaluation(self, step: int, state: TrainState) -> object:
         """When an evaluation is due before the last step, with the state on the devices."""
 
 

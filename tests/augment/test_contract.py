@@ -1,0 +1,79 @@
+"""What every augmentation function promises."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from mdajax.augment import Span, cutmix, mixup, randaugment, random_crop, random_flip
+
+KEY = jax.random.key(0)
+every_augmentation = pytest.mark.parametrize(
+    "augment", [randaugment, mixup, cutmix, random_crop, random_flip]
+)
+
+
+def batch(count=7, dtype=jnp.float32):
+    images = np.random.RandomState(0).rand(count, 9, 14, 3)
+    return jnp.array(images, dtype), jnp.eye(4)[np.arange(count) % 4]
+
+
+@every_augmentation
+@pytest.mark.parametrize(("count", "dtype"), [(1, "float32"), (3, "bfloat16"), (7, "float32")])
+def test_any_batch_keeps_its_shape_type_and_range(augment, count, dtype):
+    images, labels = batch(count, dtype)
+    new_images, new_labels = augment(KEY, images, labels)
+    assert (new_images.shape, new_images.dtype) == (images.shape, images.dtype)
+    assert 0 <= new_images.min() <= new_images.max() <= 1
+    np.testing.assert_allclose(new_labels.sum(1), 1, rtol=1e-6)
+
+
+@every_augmentation
+def test_the_key_alone_decides_the_result_under_jit_and_vmap_too(augment):
+    keys = jax.random.split(KEY)
+    eager = np.stack([augment(key, *batch())[0] for key in keys])
+    mapped, _ = jax.jit(jax.vmap(augment, (0, None, None)))(keys, *batch())
+    np.testing.assert_allclose(mapped, eager, atol=1e-6)
+    assert np.any(eager[0] != eager[1])
+
+
+@pytest.mark.parametrize(
+    ("augment", "option"), [(randaugment, "magnitude"), (mixup, "alpha"), (cutmix, "alpha")]
+)
+def test_the_strength_may_be_traced(augment, option):
+    compiled = jax.jit(partial(augment, KEY, *batch()))
+    for value in 1.0, 8.0:
+        expected, _ = augment(KEY, *batch(), **{option: value})
+        np.testing.assert_allclose(compiled(**{option: value})[0], expected, atol=1e-6)
+
+
+@every_augmentation
+def test_wrong_batches_say_how_to_convert(augment):
+    images, labels = batch()
+    for arguments, advice in [
+        ((images.astype(jnp.uint8), labels), "/ 255"),
+        ((images.transpose(0, 3, 1, 2), labels), "transpose"),
+        ((images, labels.argmax(1)), "one_hot"),
+        ((images, labels[:3]), "7 images but 3 labels"),
+    ]:
+        with pytest.raises(ValueError, match=advice):
+            augment(KEY, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("augment", "options", "message"),
+    [
+        (randaugment, {"magnitude": -1}, "magnitude"),
+        (randaugment, {"magnitude": 11}, "magnitude"),
+        (randaugment, {"num_ops": -1}, "num_ops"),
+        (randaugment, {"table": {"rotat": Span()}}, "Did you mean 'rotate'"),
+        (mixup, {"alpha": -1}, "alpha"),
+        (cutmix, {"alpha": float("nan")}, "alpha"),
+        (random_crop, {"padding": -1}, "padding"),
+    ],
+)
+def test_a_wrong_option_is_named(augment, options, message):
+    with pytest.raises(ValueError, match=message):
+        augment(KEY, *batch(), **options)

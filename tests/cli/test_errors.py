@@ -1,0 +1,68 @@
+import jax
+import pytest
+
+from mdajax.cli import commands
+from tests.support import small_flags
+
+
+@pytest.fixture(autouse=True)
+def _leave_this_process_alone(monkeypatch, tmp_path):
+    monkeypatch.setattr(commands, "prepare_process", lambda: None)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--config.epoch=3", "Did you mean 'epochs'"),
+        ("--config.model.nmae wrn10_1", "Did you mean 'model.name'"),
+        ("--config.augmentations=mixup,cutmx", "Did you mean 'cutmix'"),
+        ("--config.augmentations=", "Unknown augmentation ''"),
+        ("--config.method=baseline3", "baseline1, baseline2"),
+        ("--config.data.name=cifar", "Unknown data.name"),
+        ("--config.data.dir=nowhere", "nowhere does not exist"),
+        ("--config.data.name=cifar100", "Found no CIFAR-100"),
+        ("--config.model.name=wrn11_1", "depth of 10, 16"),
+        ("--config.model.shared_blocks=4", "from -1 to 3"),
+        ("--config.randaugment.magnitude=-1", "randaugment.magnitude must be from 0 to 10"),
+        ("--config.mixup.alpha=-1", "mixup.alpha must be at least"),
+        ("--config.optimizer.learning_rate=nan", "optimizer.learning_rate"),
+        ("--config.optimizer.learning_rate=inf", "optimizer.learning_rate"),
+        ("--config.batch_size=big", "batch_size must be a whole number"),
+        ("--config.batch_size=10", "multiple of 4"),
+        ("--config.batch_size=4", "at least 8"),
+        ("--config.batch_size=104", "more than the 100 training examples"),
+        ("--config.steps=0 --config.epochs=0.1", "gives 0 steps"),
+        ("--config.selection.head=3", "from 0 to 2"),
+        ("--config.crop.flip maybe", "true or false"),
+        ("--config.platform=tpu", "JAX found 4 x cpu"),
+        ("--config=missing.py", "quickstart"),
+        ("--config.seed", "expected one argument"),
+        ("--epochs=3", "'--epochs=3'"),
+        ("stray", "'stray'"),
+    ],
+)
+def test_bad_input_gets_one_line_before_anything_compiles(
+    cifar_dir, tmp_path, capsys, caplog, flags, message
+):
+    with jax.log_compiles():
+        assert commands.main(["train", *small_flags(cifar_dir), *flags.split()]) == 2
+    output, errors = capsys.readouterr()
+    assert (output, errors.count("\n")) == ("", 1)
+    assert message in errors
+    assert "Compiling" not in caplog.text
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("arguments", "message"), [("trian", "'train'"), ("train", "--config")])
+def test_a_wrong_command_is_explained(capsys, arguments, message):
+    assert commands.main([arguments]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_help_lists_commands_and_fields(capsys):
+    assert commands.main([]) == 0
+    assert "train" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="0"):
+        commands.main(["train", "--help"])
+    assert "--config.beta.schedule adaptive|fixed|linear" in capsys.readouterr().out

@@ -1,0 +1,113 @@
+"""The command as a user runs it, in processes of its own."""
+
+import json
+import re
+import signal
+import time
+
+import pytest
+
+from tests.support import ROOT, folder_state, run_python, small_flags, start_python
+
+STEPS = 100
+
+
+@pytest.fixture(scope="module")
+def command(cifar_dir):
+    return "-m", "mdajax.main", *small_flags(cifar_dir, {"steps": STEPS})
+
+
+@pytest.fixture(scope="module")
+def unbroken(command, tmp_path_factory):
+    home = tmp_path_factory.mktemp("unbroken")
+    outcome = run_python(*command, cwd=home)
+    assert outcome.returncode == 0, outcome.stderr
+    (folder,) = (home / "runs").iterdir()
+    return outcome, folder
+
+
+def wait_for(process, condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def stop_midway(arguments, folder, number, **options):
+    process = start_python(*arguments, **options)
+    wait_for(process, lambda: (folder / "checkpoints/14").exists())
+    if number == signal.SIGKILL:
+        wait_for(process, lambda: any(folder.glob("checkpoints/*tmp*")))
+    process.send_signal(number)
+    return process, process.communicate(timeout=300)[1]
+
+
+def curves(folder):
+    rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [row | {"views_per_second": None} for row in rows]
+
+
+def test_a_run_introduces_itself_and_prints_nothing_but_its_bar(unbroken):
+    outcome, _ = unbroken
+    headings = [line.split()[0] for line in outcome.stdout.splitlines()]
+    assert headings[:4] == ["Devices", "Data", "Model", "Steps"]
+    bar = r" *\d+%\|.*\| \d+/\d+, loss [\d.]+, beta [\d./]+, [\d,]+ views/s, \S+ left *"
+    assert all(re.fullmatch(bar, line) for line in outcome.stderr.strip("\n").splitlines())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_ends_with_the_same_weights(command, unbroken, tmp_path, number):
+    arguments = *command, f"--workdir={tmp_path}", "--config.checkpoint_every_steps=7"
+    process, errors = stop_midway(arguments, tmp_path, number)
+    if number != signal.SIGKILL:
+        assert process.returncode == 128 + number
+        assert errors.endswith("Run the same command to resume.\n")
+    assert "Traceback" not in errors
+    outcome = run_python(*arguments[:-1])
+    assert "Resuming from step" in outcome.stdout, outcome.stderr
+    weights = "model/weights.safetensors"
+    assert (tmp_path / weights).read_bytes() == (unbroken[1] / weights).read_bytes()
+    assert curves(tmp_path) == curves(unbroken[1])
+
+
+def test_a_live_run_is_not_disturbed_by_a_second(command, tmp_path):
+    process = start_python(*command, f"--workdir={tmp_path}")
+    try:
+        wait_for(process, (tmp_path / "metrics.jsonl").exists)
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(0.2)
+        before = folder_state(tmp_path)
+        second = run_python(*command, f"--workdir={tmp_path}")
+        assert (second.returncode, second.stderr.count("\n")) == (2, 1)
+        assert "still going" in second.stderr
+        assert folder_state(tmp_path) == before
+    finally:
+        process.kill()
+        process.communicate()
+
+
+def test_a_diverging_run_fails_with_advice(command, tmp_path):
+    outcome = run_python(*command, f"--workdir={tmp_path}", "--config.optimizer.learning_rate=1e30")
+    assert outcome.returncode == 1
+    assert "lower optimizer.learning_rate" in outcome.stderr.splitlines()[-1]
+    assert not (tmp_path / "result.json").exists()
+
+
+@pytest.mark.slow
+def test_a_run_from_eight_devices_goes_on_with_one(cifar_dir, tmp_path):
+    settings = {"batch_size": 16, "steps": 60, "checkpoint_every_steps": 7}
+    arguments = "-m", "mdajax.main", *small_flags(cifar_dir, settings), f"--workdir={tmp_path}"
+    stop_midway(arguments, tmp_path, signal.SIGTERM, devices=8)
+    outcome = run_python(*arguments, devices=1)
+    assert "Resuming from step" in outcome.stdout, outcome.stderr
+    assert json.loads((tmp_path / "result.json").read_text())["accuracy"] > 0.4
+
+
+@pytest.mark.slow
+def test_the_quickstart_reaches_eighty_percent(tmp_path):
+    config = ROOT / "configs/quickstart.py"
+    outcome = run_python("-m", "mdajax.main", f"--config={config}", cwd=tmp_path)
+    assert outcome.returncode == 0, outcome.stderr
+    (result,) = tmp_path.glob("runs/*/result.json")
+    assert json.loads(result.read_text())["accuracy"] >= 0.8

@@ -1,0 +1,113 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from mdajax import UserError, load_model, train_and_evaluate
+from mdajax.data.sources import load_dataset
+from mdajax.experiments import run_folder
+from mdajax.experiments.build import build_experiment
+from tests.support import DEVICES, folder_state, small_config
+
+SETTINGS = {"selection.head": 1, "eval_every_steps": 20, "steps": 60}
+
+
+@pytest.fixture(scope="module")
+def finished(cifar_dir, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    return folder, train_and_evaluate(small_config(cifar_dir, SETTINGS), folder)
+
+
+def description(cifar_dir, changes=()):
+    return run_folder.describe(build_experiment(small_config(cifar_dir, changes)))
+
+
+def test_a_run_learns_and_writes_its_folder(finished):
+    folder, result = finished
+    assert json.loads((folder / "result.json").read_text()) == result
+    assert min(result["head_accuracies"]) > 0.4
+    assert result["accuracy"] == result["head_accuracies"][1]
+    assert (result["head"], result["split"], result["examples_evaluated"]) == (1, "test", 103)
+    assert (result["steps"], result["parameters"]) == (60, 77_850)
+    assert all(0 < beta < 1 for beta in result["beta"])
+    assert result["views_per_second"] == pytest.approx(60 * 24 / result["training_seconds"])
+    config = json.loads((folder / "config.json").read_text())
+    assert (config["model"]["name"], config["devices"]) == ("wrn10_1", f"{DEVICES} x cpu")
+    assert "jax" in config["versions"]
+    rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    assert [row["step"] for row in rows if "loss" in row] == [1, *range(5, 61, 5)]
+    assert [row["step"] for row in rows if "head_accuracies" in row] == [20, 40, 60]
+
+
+def test_the_saved_model_scores_what_the_result_says(finished, cifar_dir):
+    folder, result = finished
+    test = load_dataset("cifar10", str(cifar_dir)).test
+    logits = load_model(folder / "model")(test.images / 255)
+    assert np.mean(np.argmax(logits, 1) == test.labels) == result["accuracy"]
+
+
+def test_repeating_a_finished_run_only_reports_it(finished, cifar_dir, tmp_path, capsys):
+    folder, result = finished
+    before, moved = folder_state(folder), shutil.copytree(cifar_dir, tmp_path / "moved")
+    config = small_config(moved, SETTINGS | {"log_every_steps": 7, "checkpoint_every_steps": 3})
+    assert train_and_evaluate(config, folder) == result
+    assert f"{result['accuracy']:.2%}" in capsys.readouterr().out
+    assert folder_state(folder) == before
+
+
+def test_a_run_killed_just_before_its_result_finishes_without_training(
+    finished, cifar_dir, tmp_path
+):
+    folder = shutil.copytree(finished[0], tmp_path / "run")
+    (folder / "result.json").unlink()
+    assert train_and_evaluate(small_config(cifar_dir, SETTINGS), folder) == finished[1]
+    assert (folder / "metrics.jsonl").read_text() == (finished[0] / "metrics.jsonl").read_text()
+
+
+def test_another_experiment_is_refused_and_the_folder_untouched(finished, cifar_dir):
+    folder, _ = finished
+    before = folder_state(folder)
+    with pytest.raises(UserError, match=r"different experiment \(seed is 0, not 1\)"):
+        train_and_evaluate(small_config(cifar_dir, SETTINGS | {"seed": 1}), folder)
+    assert folder_state(folder) == before
+
+
+def test_test_labels_decide_nothing_but_do_make_other_data(finished, cifar_dir, tmp_path):
+    folder, _ = finished
+    other = shutil.copytree(cifar_dir, tmp_path / "data")
+    records = np.fromfile(other / "test_batch.bin", np.uint8).reshape(103, -1)
+    records[:, 0] = np.roll(records[:, 0], 1)
+    records.tofile(other / "test_batch.bin")
+    with pytest.raises(UserError, match="data_fingerprint"):
+        train_and_evaluate(small_config(other, SETTINGS), folder)
+    assert train_and_evaluate(small_config(other, SETTINGS), tmp_path / "run")["accuracy"] < 0.3
+    weights = "model/weights.safetensors"
+    assert (tmp_path / "run" / weights).read_bytes() == (folder / weights).read_bytes()
+
+
+def test_a_folder_in_use_is_refused_and_untouched(cifar_dir, tmp_path):
+    with run_folder.claim(tmp_path, description(cifar_dir)):
+        before = folder_state(tmp_path)
+        with pytest.raises(UserError, match="still going"):
+            train_and_evaluate(small_config(cifar_dir), tmp_path)
+        assert folder_state(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["config.json", "model", "metrics.jsonl"])
+def test_somebody_elses_files_are_never_overwritten(cifar_dir, tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    before = folder_state(tmp_path)
+    with pytest.raises(UserError, match="not from an mdajax run"):
+        train_and_evaluate(small_config(cifar_dir), tmp_path)
+    assert folder_state(tmp_path) == before
+
+
+def test_the_default_folder_changes_exactly_with_the_experiment(cifar_dir):
+    def folder(changes=()):
+        return run_folder.default_folder(description(cifar_dir, changes))
+
+    assert folder().parent.name == "runs"
+    assert folder() == folder({"data.dir": str(cifar_dir.parent), "eval_every_steps": 3})
+    assert folder() == folder({"augmentations": "randaugment, mixup, cutmix", "epochs": 2})
+    assert len({folder(), folder({"seed": 1}), folder({"mixup.alpha": 0.5})}) == 3

@@ -1,0 +1,35 @@
+import jax
+import numpy as np
+import pytest
+
+from mdajax.models.convolution import convolve, convolve_for_training
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "stride"),
+    [
+        ((3, 7, 10, 3), 3, 1),
+        ((3, 7, 10, 3), 3, 2),
+        ((2, 8, 5, 4), 1, 2),
+        ((2, 8, 5, 4), 1, 1),
+        ((1, 9, 9, 3), 7, 2),
+        ((6, 90, 80, 2), 3, 1),  # Several chunks.
+    ],
+)
+def test_gradients_equal_those_of_the_plain_convolution(shape, size, stride):
+    random = np.random.RandomState(0)
+    views, kernel = random.randn(2, *shape), random.randn(size, size, shape[-1], 5)
+
+    def gradients(conv):
+        def objective(views, kernel):
+            return (jax.vmap(lambda x: conv(x, kernel, stride))(views) ** 3).mean()
+
+        return jax.jit(jax.grad(objective, (0, 1)))(views, kernel)
+
+    for actual, expected in zip(gradients(convolve_for_training), gradients(convolve), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-4 * np.abs(expected).max())
+
+
+def test_padding_is_symmetric_at_stride_two():
+    counts = convolve(np.ones((1, 4, 4, 1)), np.ones((3, 3, 1, 1)), 2)
+    np.testing.assert_array_equal(counts[0, :, :, 0], [[4, 6], [6, 9]])

@@ -1,0 +1,97 @@
+"""Small data, configs and processes that several test modules use."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mdajax.data.cifar import CIFAR10
+from mdajax.experiments.settings import from_fields
+from mdajax.models.layers import Classifier, Conv
+from mdajax.models.networks import MultiHead, Normalization
+from mdajax.models.resnets import Stem
+
+DEVICES = 4
+ROOT = Path(__file__).parents[1]
+
+
+def coloured_images(count, num_classes, seed, size=(32, 32)):
+    """Noisy images whose colour gives their class away."""
+    random = np.random.RandomState(seed)
+    labels = random.randint(num_classes, size=count)
+    colours = np.random.RandomState(0).randint(0, 216, (num_classes, 1, 1, 3))
+    return (colours[labels] + random.randint(0, 40, (count, *size, 3))).astype(np.uint8), labels
+
+
+def write_cifar(parent, cifar=CIFAR10, per_file=20, test_count=103):
+    folder = parent / cifar.binary.folder
+    folder.mkdir(parents=True)
+    counts = dict.fromkeys(cifar.binary.train, per_file) | {cifar.binary.test: test_count}
+    for seed, (name, count) in enumerate(counts.items()):
+        images, labels = coloured_images(count, cifar.num_classes, seed)
+        label_bytes = [labels // 5, labels][-cifar.label_bytes :]
+        planes = images.transpose(0, 3, 1, 2).reshape(count, -1)
+        np.column_stack([*label_bytes, planes]).astype(np.uint8).tofile(folder / name)
+    names = "".join(f"class {i}\n" for i in range(cifar.num_classes))
+    (folder / cifar.binary.names).write_text(names + "\n")
+    return folder
+
+
+def small_fields(cifar_dir, overrides=()):
+    return {
+        "data.name": "cifar10",
+        "data.dir": str(cifar_dir),
+        "model.name": "wrn10_1",
+        "model.shared_blocks": 2,
+        "batch_size": 8,
+        "steps": 30,
+        "optimizer.learning_rate": 0.01,
+        "log_every_steps": 5,
+        **dict(overrides),
+    }
+
+
+def small_config(cifar_dir, overrides=()):
+    return from_fields(small_fields(cifar_dir, overrides))
+
+
+def small_flags(cifar_dir, overrides=()):
+    fields = small_fields(cifar_dir, overrides)
+    return ["--config=cifar", *(f"--config.{name}={value}" for name, value in fields.items())]
+
+
+def tiny_model(num_heads, num_classes=4, shared_blocks=0, **options):
+    stages = partial(Stem, 4), partial(Conv, 6, stride=2), partial(Classifier, num_classes, True)
+    normalization = Normalization((0.5,) * 3, (0.25,) * 3)
+    return MultiHead(stages, normalization, num_heads, shared_blocks, **options)
+
+
+def start_python(*arguments, devices=1, **options):
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
+    )
+
+
+def run_python(*arguments, **options):
+    process = start_python(*arguments, **options)
+    output, errors = process.communicate(timeout=600)
+    return subprocess.CompletedProcess(arguments, process.returncode, output, errors)
+
+
+def folder_state(folder):
+    """Every file's content and modification time."""
+    return {
+        path: (hashlib.sha256(path.read_bytes()).digest(), path.stat().st_mtime_ns)
+        for path in folder.rglob("*")
+        if path.is_file()
+    }

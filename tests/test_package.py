@@ -1,0 +1,41 @@
+import re
+
+import pytest
+
+import mdajax
+from mdajax.experiments.settings import SETTINGS
+from tests.support import ROOT, run_python
+
+LIGHT_IMPORT = """
+import sys
+import jax
+before = dict(jax.config.values)
+import mdajax
+mdajax.multi_da_loss, mdajax.augment.randaugment, mdajax.adaptive_beta()
+assert not {"flax", "orbax", "tensorflow_datasets", "tensorflow", "torch"} & sys.modules.keys()
+assert jax.config.values == before
+jax.config.update("jax_num_cpu_devices", 3)  # Raises once a back end has started.
+"""
+
+
+def test_importing_the_library_loads_nothing_heavy_and_touches_no_device():
+    outcome = run_python("-c", LIGHT_IMPORT, "--not-a-flag")
+    assert outcome.returncode == 0, outcome.stderr
+
+
+def test_every_public_name_resolves():
+    assert all(hasattr(mdajax, name) for name in mdajax.__all__)
+    assert not hasattr(mdajax, "nonsense")
+
+
+def test_the_manual_lists_exactly_the_config_fields():
+    page = (ROOT / "docs/configuration.md").read_text().partition("## Fields")[2]
+    assert re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE) == list(SETTINGS)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
+def test_the_library_examples_in_the_manual_run(page):
+    snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    pure = [snippet for snippet in snippets if "train_and_evaluate" not in snippet]
+    assert pure
+    exec("\n".join(pure), {})

@@ -1,0 +1,63 @@
+"""A tiny recipe, and ways to step it."""
+
+import dataclasses
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from mdajax import adaptive_beta, augment
+from mdajax.data.dataset import Examples
+from mdajax.training import devices
+from mdajax.training.optimizers import nesterov_sgd
+from mdajax.training.state import Recipe
+from mdajax.training.steps import Batch, train_step
+from tests.support import coloured_images, tiny_model
+
+SIZE = 8, 12
+EXAMPLES = Examples(*coloured_images(33, 4, seed=0, size=SIZE))
+
+
+def unchanged(key, images, labels):
+    return images, labels
+
+
+def recipe_of(*augments, **changes):
+    optimizer = nesterov_sgd(steps=10, learning_rate=0.1, momentum=0.9, weight_decay=0.01)
+    augmenters = tuple(map(augment.lift, augments))
+    recipe = Recipe(tiny_model(len(augments)), augmenters, optimizer, adaptive_beta(), 4)
+    return dataclasses.replace(recipe, **changes)
+
+
+def adversarial_tint(period):
+    """A learned augmenter: it shifts the colours so as to raise its head's loss."""
+
+    def update(state, key, images, labels, learner):
+        def loss(tint):
+            logits = learner.logits(learner.params, images + tint * images**2)
+            return optax.softmax_cross_entropy(logits, labels).mean()
+
+        value, gradient = jax.value_and_grad(loss)(state["tint"])
+        tint = state["tint"] + learner.device_mean(gradient)
+        return {"tint": tint, "updates": state["updates"] + 1}, {"loss": value}
+
+    return augment.Augmenter(
+        init=lambda key, images, labels, learner: {"tint": jnp.zeros(3), "updates": jnp.int32(0)},
+        apply=lambda state, key, images, labels: (images + state["tint"] * images**2, labels),
+        update=update,
+        period=period,
+    )
+
+
+def stepper(recipe, count, step=train_step):
+    """Runs a step on the first `count` devices, on the first 16 examples."""
+    compiled = jax.pmap(partial(step, recipe), devices.AXIS, in_axes=(None, Batch(None, None, 0)))
+    rows = np.arange(16).reshape(count, -1, 1).repeat(len(recipe.augmenters), -1)
+    batch = Batch(EXAMPLES.images, EXAMPLES.labels, rows)
+    return lambda state: jax.device_get(compiled(jax.device_get(state), batch))
+
+
+def first(tree):
+    return jax.tree.map(lambda x: x[0], tree)

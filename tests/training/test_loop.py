@@ -1,0 +1,75 @@
+import contextlib
+import os
+import signal
+
+import chex
+import jax.numpy as jnp
+import optax
+import pytest
+
+from mdajax import augment
+from mdajax.errors import TrainingDiverged, TrainingInterrupted
+from mdajax.training.checkpoints import Checkpoints
+from mdajax.training.feed import training_batches
+from mdajax.training.loop import Cadence, train
+from mdajax.training.state import initial_state
+from tests.training.recipes import EXAMPLES, SIZE, adversarial_tint, recipe_of, unchanged
+
+
+class Recorder:
+    def __init__(self, signal_at=None):
+        self.steps, self.evaluations, self.signal_at = [], [], signal_at
+
+    def on_step(self, step, metrics, seconds):
+        self.steps.append(step)
+        if step == self.signal_at:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def on_evaluation(self, step, state):
+        self.evaluations.append(step)
+
+
+def run(recipe, folder, cadence, observer=None):
+    with contextlib.closing(Checkpoints(folder)) as checkpoints:
+        start = checkpoints.resume(initial_state(recipe, 0, SIZE))
+        batches = training_batches(
+            EXAMPLES,
+            batch_size=8,
+            num_views=len(recipe.augmenters),
+            seed=0,
+            start=int(start.state.step),
+        )
+        return train(recipe, start, batches, cadence, checkpoints, observer or Recorder()).state
+
+
+def saved_steps(folder):
+    return sorted(int(path.name) for path in folder.iterdir())
+
+
+def test_a_run_stopped_mid_epoch_resumes_exactly_with_its_learned_augmenter(tmp_path):
+    recipe, cadence = recipe_of(augment.mixup, adversarial_tint(period=3)), Cadence(10)
+    unbroken = run(recipe, tmp_path / "unbroken", cadence)
+    before, after, handler = Recorder(signal_at=4), Recorder(), signal.getsignal(signal.SIGTERM)
+    with pytest.raises(TrainingInterrupted, match="step 5"):
+        run(recipe, tmp_path / "broken", cadence, before)
+    assert signal.getsignal(signal.SIGTERM) == handler
+    chex.assert_trees_all_equal(run(recipe, tmp_path / "broken", cadence, after), unbroken)
+    assert before.steps + after.steps == list(range(1, 11))
+    assert unbroken.augmenters[1]["updates"] == 4
+
+
+def test_pauses_come_when_due_and_leave_the_result_alone(tmp_path):
+    recipe, recorder = recipe_of(unchanged), Recorder()
+    paused = run(recipe, tmp_path / "steps", Cadence(9, evaluate_every=3, save_every=4), recorder)
+    timed = run(recipe, tmp_path / "time", Cadence(9, save_every_seconds=1e-9))
+    assert recorder.evaluations == [3, 6]
+    assert saved_steps(tmp_path / "steps") == saved_steps(tmp_path / "time") == [8, 9]
+    chex.assert_trees_all_equal(paused, timed)
+
+
+@pytest.mark.parametrize(("poisoned", "found"), [(5, "loss at step 6"), (6, "weights at step 6")])
+def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoints(tmp_path, poisoned, found):
+    optimizer = optax.sgd(lambda count: jnp.where(count + 1 == poisoned, jnp.nan, 0.1))
+    with pytest.raises(TrainingDiverged, match=found):
+        run(recipe_of(unchanged, optimizer=optimizer), tmp_path, Cadence(10, save_every=2))
+    assert saved_steps(tmp_path) == [2, 4]

@@ -1,0 +1,146 @@
+from functools import partial
+
+import chex
+import jax
+import jax.flatten_util
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from mdajax import augment, fixed_beta
+from mdajax.models.layers import Mode
+from mdajax.models.networks import plain_network
+from mdajax.training import devices
+from mdajax.training.feed import training_batches
+from mdajax.training.state import initial_state
+from mdajax.training.steps import adapt_step, train_step
+from tests.support import DEVICES, tiny_model
+from tests.training.recipes import (
+    EXAMPLES,
+    SIZE,
+    adversarial_tint,
+    first,
+    recipe_of,
+    stepper,
+    unchanged,
+)
+
+THE_PAPERS = augment.randaugment, augment.mixup, augment.cutmix
+
+
+def negative(key, images, labels):
+    return 1 - images, labels
+
+
+def test_one_view_is_ordinary_nesterov_sgd_on_smoothed_labels():
+    recipe = recipe_of(unchanged, label_smoothing=0.1)
+    state, step = initial_state(recipe, 0, SIZE), stepper(recipe, 1)
+    network, variables = plain_network(recipe.model, state.variables, 0)
+    images, targets = EXAMPLES.images[:16] / 255, np.eye(4)[EXAMPLES.labels[:16]] * 0.9 + 0.025
+
+    @jax.jit
+    @jax.grad
+    def gradient(params):
+        logits, _ = network.apply({"params": params}, images, Mode(True), mutable="batch_stats")
+        return -(targets * jax.nn.log_softmax(logits)).sum(1).mean()
+
+    weights, unravel = jax.flatten_util.ravel_pytree(variables["params"])
+    velocity = 0
+    for t in range(3):
+        decayed = jax.flatten_util.ravel_pytree(gradient(unravel(weights)))[0] + 0.01 * weights
+        velocity = 0.9 * velocity + decayed
+        weights -= 0.05 * (1 + np.cos(np.pi * t / 10)) * (decayed + 0.9 * velocity)
+        state = first(step(state)[0])
+    actual = plain_network(recipe.model, state.variables, 0)[1]["params"]
+    chex.assert_trees_all_close(actual, unravel(weights), atol=1e-5)
+
+
+def test_given_the_views_one_device_and_several_agree():
+    recipe = recipe_of(unchanged, negative, beta=fixed_beta(0.5))
+    state = initial_state(recipe, 0, SIZE)
+    one, several = (first(stepper(recipe, count)(state)) for count in (1, DEVICES))
+    chex.assert_trees_all_close(one, several, atol=1e-5)
+
+
+def test_a_step_uses_the_old_beta_and_then_moves_it_toward_the_fit():
+    recipe, at_zero = (recipe_of(unchanged, negative, **o) for o in ({}, {"beta": fixed_beta(0)}))
+    state = initial_state(recipe, 0, SIZE)
+    new, metrics = first(stepper(recipe, DEVICES)(state))
+    chex.assert_trees_all_close(new.params, first(stepper(at_zero, DEVICES)(state)[0]).params)
+    np.testing.assert_allclose(new.beta.beta, 0.1 * metrics["fit"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_the_state_stays_equal_on_all_devices_and_float32(dtype):
+    recipe = recipe_of(*THE_PAPERS, model=tiny_model(3, dtype=dtype))
+    state, _ = stepper(recipe, DEVICES)(initial_state(recipe, 0, SIZE))
+    for leaf in jax.tree.leaves(state):
+        assert np.all(leaf == leaf[0])
+        assert leaf.dtype.name in ("float32", "int32", "uint32")
+
+
+def test_devices_views_steps_and_seeds_draw_differently_and_repeatably():
+    draws = []
+
+    def spy(key, images, labels):
+        jax.debug.callback(lambda bits: draws.append(int(bits)), jax.random.bits(key))
+        return images, labels
+
+    recipe = recipe_of(spy, spy)
+    state, step = initial_state(recipe, 0, SIZE), stepper(recipe, DEVICES)
+    for changes in {}, {}, {"step": np.int32(1)}, {"seed": np.uint32(1)}:
+        step(state._replace(**changes))
+    jax.effects_barrier()
+    assert (len(draws), len(set(draws))) == (4 * 2 * DEVICES, 3 * 2 * DEVICES)
+
+
+def test_adapting_changes_its_augmenter_alone_and_alike_on_any_number_of_devices():
+    recipe = recipe_of(unchanged, adversarial_tint(period=1))
+    state = initial_state(recipe, 0, SIZE)
+
+    def adapt(recipe, *arguments):
+        return adapt_step(recipe, 1, *arguments)
+
+    (one, metrics), (several, _) = (first(stepper(recipe, n, adapt)(state)) for n in (1, DEVICES))
+    assert np.all(one.augmenters[1]["tint"] != 0)
+    assert list(metrics) == ["view1/loss"]
+    chex.assert_trees_all_close(one.augmenters, several.augmenters, atol=1e-5)
+    chex.assert_trees_all_equal(one._replace(augmenters=()), state._replace(augmenters=()))
+
+
+def placed(recipe):
+    batches = training_batches(
+        EXAMPLES, batch_size=8, num_views=len(recipe.augmenters), seed=0, start=0
+    )
+    return devices.replicate(initial_state(recipe, 0, SIZE)), batches
+
+
+def test_the_step_compiles_once_and_donates_its_state():
+    recipe = recipe_of(unchanged)
+    state, batches = placed(recipe)
+    step = devices.spread(partial(train_step, recipe), donate_first=True)
+    batch = next(batches)
+    step.lower(state, batch).compile()
+    compilations = []
+
+    def listener(event, *_, **__):
+        compilations.extend([event] if event.endswith("backend_compile_duration") else [])
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    for _ in range(3):
+        old, (state, _) = state, step(state, next(batches))
+        assert all(leaf.is_deleted() for leaf in jax.tree.leaves(old.params))
+    assert not compilations
+    jax.jit(lambda: jnp.arange(3))()
+    jax.monitoring.unregister_event_duration_listener(listener)
+    assert compilations, "the listener hears nothing"
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_step_lowers_for_accelerators(platform):
+    recipe = recipe_of(*THE_PAPERS, model=tiny_model(3, dtype=jnp.bfloat16))
+    state, batches = placed(recipe)
+    step = jax.jit(devices.spread(partial(train_step, recipe)))
+    text = step.trace(state, next(batches)).lower(lowering_platforms=(platform,)).as_text()
+    assert "stablehlo.convolution" in text
+    assert "xbf16>" in text
