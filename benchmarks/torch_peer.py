@@ -6,7 +6,6 @@ channels-last.
 """
 
 import argparse
-import json
 import os
 import re
 import time
@@ -163,4 +162,4 @@ if __name__ == "__main__":
     parser.add_argument("--warm-up", type=int, default=3)
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--compile", action="store_true")
-    print(json.dumps({"views_per_second": views_per_second(parser.parse_args())}))
+    print(f"{views_per_second(parser.parse_args()):.3f} views a second", flush=True)

@@ -9,63 +9,78 @@ them alike, and the median of the rounds is shown.
 import argparse
 import json
 import os
+import re
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 WARM_UP = 3
 
 
-def run(command):
-    """Runs a Python command, and returns what it printed and its peak memory in GiB."""
-    with tempfile.TemporaryFile("w+") as errors:
-        process = subprocess.Popen(
-            [sys.executable, *command], stdout=subprocess.PIPE, stderr=errors, text=True
-        )
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            errors.seek(0)
-            sys.exit(errors.read())
-    return output, usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
+def measure(command, read_speed):
+    """Runs a Python command until `read_speed(output)` answers. Returns that and the peak GiB."""
+    with tempfile.NamedTemporaryFile("w") as log:
+        process = subprocess.Popen([sys.executable, *command], stdout=log, stderr=log)
+        while not (speed := read_speed(Path(log.name).read_text())):
+            if os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                speed = read_speed(Path(log.name).read_text())
+                if not speed:
+                    sys.exit(Path(log.name).read_text())
+            time.sleep(0.5)
+    os.kill(process.pid, signal.SIGKILL)  # What follows the timed steps is not measured.
+    return speed, os.wait4(process.pid, 0)[2].ru_maxrss / 2**20
 
 
-def time_mdajax(args, model, batch_size, steps):
+def time_mdajax(args, model, batch_size, steps, more_settings=()):
+    last = WARM_UP + steps
     settings = {
         "data.name": args.data,
         "data.dir": args.data_dir,
         "model.name": model,
         "batch_size": batch_size,
-        "steps": WARM_UP + steps,
         "log_every_steps": 1,
+        "checkpoint_every_seconds": 0,
+        "optimizer.learning_rate": 0.001,  # Small enough for any model and batch.
+        **dict(more_settings),
     }
+
+    def read_speed(_):
+        path = Path(folder, "metrics.jsonl")
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        # Each row has the mean speed up to its step; this takes the warm-up back out.
+        rows = [row for row in map(json.loads, lines) if "loss" in row]
+        spent = {row["step"]: row["step"] / row["views_per_second"] for row in rows}
+        return last in spent and steps / (spent[last] - spent[WARM_UP])
+
     with tempfile.TemporaryDirectory() as folder:
         overrides = [f"--config.{name}={value}" for name, value in settings.items()]
-        _, memory = run(["-m", "mdajax.main", "--config=cifar", f"--workdir={folder}", *overrides])
-        rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
-    # Each row has the mean speed up to its step; this takes the warm-up back out.
-    spent = {row["step"]: row["step"] / row["views_per_second"] for row in rows if "loss" in row}
-    return steps / (spent[WARM_UP + steps] - spent[WARM_UP]), memory
+        command = ["-m", "mdajax.main", "--config=cifar", f"--workdir={folder}", *overrides]
+        return measure(command, read_speed)
 
 
 def time_pytorch(args, model, batch_size, steps, peer):
     precision, _, compiled = peer.partition("+")
-    output, memory = run(
-        [
-            Path(__file__).with_name("torch_peer.py"),
-            f"--data={args.data}",
-            f"--data-dir={args.data_dir}",
-            f"--model={model}",
-            f"--batch-size={batch_size}",
-            f"--steps={steps}",
-            f"--warm-up={WARM_UP}",
-            f"--precision={precision}",
-            *(["--compile"] if compiled else []),
-        ]
-    )
-    return json.loads(output)["views_per_second"], memory
+    command = [
+        Path(__file__).with_name("torch_peer.py"),
+        f"--data={args.data}",
+        f"--data-dir={args.data_dir}",
+        f"--model={model}",
+        f"--batch-size={batch_size}",
+        f"--steps={steps}",
+        f"--warm-up={WARM_UP}",
+        f"--precision={precision}",
+        *(["--compile"] if compiled else []),
+    ]
+
+    def read_speed(output):
+        found = re.search(r"([\d.]+) views a second", output)
+        return found and float(found[1])
+
+    return measure(command, read_speed)
 
 
 def compare(args, case):

@@ -12,14 +12,16 @@ def get_config() -> ConfigDict:
     config.model.shared_blocks = 2
 
     config.augmentations = "randaugment,mixup,cutmix"
-    config.crop.padding = 1
+    # These pictures are centred and all face one way, and the run is too short to need more.
+    config.crop.padding = 0
+    config.crop.flip = False
     config.randaugment.magnitude = 3
     config.randaugment.table = "increasing"
     config.mixup.alpha = 0.2
     config.cutmix.alpha = 0.2
 
-    config.epochs = 9
+    config.epochs = 6
     config.batch_size = 16
-    config.optimizer.learning_rate = 0.02
+    config.optimizer.learning_rate = 0.05
     config.eval_every_steps = 500
     return config

@@ -1,21 +1,21 @@
 """Train image classifiers with several data augmentations at once.
 
-The loss, the beta schedules and `mdajax.augment` need only JAX. The rest loads on first use.
+Each name loads on first use. The loss, the beta schedules and `mdajax.augment` need only JAX.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from mdajax import augment
-from mdajax.beta import BetaSchedule, BetaState, adaptive_beta, fixed_beta, linear_beta
 from mdajax.errors import UserError
-from mdajax.losses import multi_da_loss, view_fit
 
 if TYPE_CHECKING:
+    from mdajax import augment
+    from mdajax.beta import BetaSchedule, BetaState, adaptive_beta, fixed_beta, linear_beta
     from mdajax.experiments.config_files import load_config
     from mdajax.experiments.run import train_and_evaluate
     from mdajax.experiments.settings import default_config
     from mdajax.inference.saved_model import load_model
+    from mdajax.losses import multi_da_loss, view_fit
 
 __version__ = "0.1.0"
 
@@ -35,15 +35,24 @@ __all__ = [
     "view_fit",
 ]
 
-_LAZY = {
-    "default_config": "mdajax.experiments.settings",
-    "load_config": "mdajax.experiments.config_files",
-    "load_model": "mdajax.inference.saved_model",
-    "train_and_evaluate": "mdajax.experiments.run",
+_NAMES_BY_MODULE = {
+    "beta": ("BetaSchedule", "BetaState", "adaptive_beta", "fixed_beta", "linear_beta"),
+    "losses": ("multi_da_loss", "view_fit"),
+    "experiments.settings": ("default_config",),
+    "experiments.config_files": ("load_config",),
+    "experiments.run": ("train_and_evaluate",),
+    "inference.saved_model": ("load_model",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'mdajax' has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    if name == "augment":
+        return importlib.import_module("mdajax.augment")
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(importlib.import_module(f"mdajax.{module}"), name)
+    raise AttributeError(f"module 'mdajax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,8 +1,6 @@
 """`python -m mdajax COMMAND`."""
 
-import sys
-
-from mdajax.cli.commands import main
+from mdajax.cli.launch import launch
 
 if __name__ == "__main__":
-    sys.exit(main())
+    launch()

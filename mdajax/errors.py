@@ -8,15 +8,15 @@ class UserError(ValueError):
     """A setting, file or folder is wrong. The message says what to do about it."""
 
 
-class TrainingDiverged(UserError):
-    """The loss or the weights stopped being finite."""
+class RunFailed(UserError):
+    """The input was fine, but a run did not finish: it diverged, or a sweep's job failed."""
 
 
-class TrainingInterrupted(KeyboardInterrupt):
-    """A signal stopped training after a checkpoint was saved."""
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped the work at a point that it can resume from."""
 
-    def __init__(self, signal_number: int, step: int) -> None:
-        super().__init__(f"Stopped and saved at step {step}. Run the same command to resume.")
+    def __init__(self, signal_number: int, message: str) -> None:
+        super().__init__(f"{message} Run the same command to resume.")
         self.signal_number = signal_number
 
 

@@ -2,13 +2,14 @@
 
 import json
 import os
+import uuid
 from pathlib import Path
 from typing import Any
 
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Replaces `path` in one step, once all of `content` is on disk."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     with partial.open("wb") as file:
         file.write(content)
         file.flush()

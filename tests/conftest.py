@@ -7,6 +7,8 @@ from hypothesis import settings
 
 from tests.support import DEVICES, write_cifar
 
+os.environ["NO_GCE_CHECK"] = "true"  # Google's libraries must not look for a cloud.
+
 # Some sharding mistakes pass on one device, so the whole suite runs on several.
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", DEVICES)

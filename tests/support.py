@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from mdajax.data.cifar import CIFAR10
 from mdajax.experiments.settings import from_fields
@@ -25,6 +26,18 @@ def coloured_images(count, num_classes, seed, size=(32, 32)):
     labels = random.randint(num_classes, size=count)
     colours = np.random.RandomState(0).randint(0, 216, (num_classes, 1, 1, 3))
     return (colours[labels] + random.randint(0, 40, (count, *size, 3))).astype(np.uint8), labels
+
+
+def write_photos(folder, counts, seed=0, size=None):
+    """Class folders of JPEGs, of many shapes unless `size` is given."""
+    random = np.random.RandomState(seed)
+    for label, (name, count) in enumerate(counts.items()):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for i in range(count):
+            pixels = random.randint(0, 60, (*(size or random.randint(30, 70, 2)), 3))
+            pixels[..., label % 3] += 190
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{name}_{i}.JPEG")
+    return folder
 
 
 def write_cifar(parent, cifar=CIFAR10, per_file=20, test_count=103):

@@ -7,23 +7,23 @@ from collections.abc import Sequence
 import jax
 
 import mdajax
-from mdajax.cli import train
+from mdajax.cli import evaluate, sweep, train
 from mdajax.cli.process import prepare_process
-from mdajax.errors import TrainingDiverged, TrainingInterrupted, UserError, unknown_name
+from mdajax.errors import Interrupted, RunFailed, UserError, unknown_name
 
-_COMMANDS = {"train": train}
+_COMMANDS = {"train": train, "evaluate": evaluate, "sweep": sweep}
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str]) -> int:
     """Returns 0 on success, 2 for bad input, 1 for a failure and 128 + n after signal n."""
     prepare_process()
     try:
-        _dispatch(*(sys.argv[1:] if arguments is None else arguments))
-    except TrainingInterrupted as stop:
+        _dispatch(*arguments)
+    except Interrupted as stop:
         return _fail(str(stop), 128 + stop.signal_number)
     except KeyboardInterrupt:
         return _fail("Interrupted. Run the same command to resume.", 128 + signal.SIGINT)
-    except (TrainingDiverged, OSError) as error:
+    except (RunFailed, OSError) as error:
         return _fail(f"Error: {error}", 1)
     except UserError as error:
         return _fail(f"Error: {error}", 2)

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ml_collections import ConfigDict
 
@@ -33,10 +33,12 @@ class Parser(argparse.ArgumentParser):
         return flags
 
 
-def add_config_flags(parser: Parser) -> None:
+def add_config_flags(parser: Parser, *, required: bool = True) -> None:
     """Adds `--config` and one override for each field."""
     parser.add_argument(
-        "--config", required=True, help=f"a config file, or one of: {', '.join(shipped_configs())}"
+        "--config",
+        required=required,
+        help=f"a config file, or one of: {', '.join(shipped_configs())}",
     )
     group = parser.add_argument_group("overrides of the config's fields")
     for name, setting in SETTINGS.items():
@@ -50,8 +52,12 @@ def add_config_flags(parser: Parser) -> None:
         )
 
 
+def overrides(flags: argparse.Namespace) -> dict[str, Any]:
+    """The fields that `--config.FIELD` flags set."""
+    texts = {name: getattr(flags, _PREFIX + name) for name in SETTINGS}
+    return {name: parse_field(name, text) for name, text in texts.items() if text is not None}
+
+
 def overridden_config(flags: argparse.Namespace) -> ConfigDict:
     """The config that the flags from `add_config_flags` describe."""
-    texts = {name: getattr(flags, _PREFIX + name) for name in SETTINGS}
-    overrides = {name: parse_field(name, text) for name, text in texts.items() if text is not None}
-    return from_fields(to_fields(load_config(flags.config)) | overrides)
+    return from_fields(to_fields(load_config(flags.config)) | overrides(flags))

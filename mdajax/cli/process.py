@@ -1,19 +1,20 @@
 """Process-wide settings. A command may make them; the library never does."""
 
+import re
 import warnings
 
 import jax
 import platformdirs
 from absl import logging
 
-from mdajax.cli.memory import reuse_scratch_memory
+from mdajax.errors import UserError
 
 
 def prepare_process() -> None:
-    """Quietens libraries and tunes compilation and memory, before JAX starts a back end."""
+    """Quietens libraries, and keeps compiled programs between runs."""
     logging.set_verbosity(logging.ERROR)
+    warnings.filterwarnings("ignore", module="PIL")  # Odd metadata, or a large but allowed size.
     _cache_compilations()
-    reuse_scratch_memory()
 
 
 def _cache_compilations() -> None:
@@ -23,3 +24,29 @@ def _cache_compilations() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # A cache that is read-only or half-written costs a compilation and nothing else.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
+def join_cluster() -> None:
+    """Joins the other hosts that JAX can find by itself."""
+    try:
+        jax.distributed.initialize()
+    except ValueError as error:
+        raise UserError(
+            "--distributed found no TPU pod, Slurm or MPI job. Give --coordinator, --num-processes"
+            " and --process-id instead."
+        ) from error
+
+
+def join_hosts(coordinator: str | None, count: int | None, index: int | None) -> None:
+    """Joins the other hosts at a given address, looking nothing up."""
+    if not re.fullmatch(r".+:\d+", coordinator or "") or index not in range(count or 0):
+        raise UserError(
+            "Give --coordinator=HOST:PORT, --num-processes=N and a --process-id from 0 to N - 1."
+        )
+    jax.distributed.initialize(
+        coordinator,
+        count,
+        index,
+        coordinator_bind_address=coordinator,
+        cluster_detection_method="deactivate",
+    )

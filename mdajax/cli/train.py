@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import mdajax
 from mdajax.cli.flags import Parser, add_config_flags, overridden_config
+from mdajax.cli.process import join_cluster, join_hosts
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -11,7 +12,18 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--workdir", help="the run's folder (default: under runs/, named after the settings)"
     )
+    hosts = parser.add_argument_group("several hosts, each running this command")
+    hosts.add_argument(
+        "--distributed", action="store_true", help="find the others, on a TPU pod or under Slurm"
+    )
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="elsewhere: host 0's address")
+    hosts.add_argument("--num-processes", type=int, help="with --coordinator: how many hosts")
+    hosts.add_argument("--process-id", type=int, help="with --coordinator: this one, from 0")
     add_config_flags(parser)
     flags = parser.parse(arguments)
     config = overridden_config(flags)
+    if flags.coordinator or flags.num_processes is not None or flags.process_id is not None:
+        join_hosts(flags.coordinator, flags.num_processes, flags.process_id)
+    elif flags.distributed:
+        join_cluster()
     mdajax.train_and_evaluate(config, flags.workdir)

@@ -87,6 +87,12 @@ CIFAR100 = Cifar(
 def load_cifar(cifar: Cifar, path: Path | None) -> Dataset:
     """Reads the folder or archive at or just inside `path`. Downloads it if `path` is None."""
     source = _locate(cifar, path or _download(cifar))
+    if not source:
+        raise UserError(
+            f"Found no CIFAR-{cifar.num_classes} in {path}. Point data.dir at"
+            f" {cifar.binary.folder}, {cifar.python.folder}, either's archive or their parent, or"
+            " leave it empty to download."
+        )
     contents = read_files(source, cifar.binary.files + cifar.python.files)
     layout = max(cifar.binary, cifar.python, key=lambda layout: len(contents.keys() & layout.files))
 
@@ -101,12 +107,21 @@ def load_cifar(cifar: Cifar, path: Path | None) -> Dataset:
     is_binary = layout is cifar.binary
     records = _binary_records if is_binary else _pickled_records
     return Dataset(
-        train=_join([parse(records, name) for name in layout.train]),
-        test=_join([parse(records, layout.test)]),
+        splits={
+            "train": _join([parse(records, name) for name in layout.train]),
+            "test": _join([parse(records, layout.test)]),
+        },
         class_names=parse(_text_names if is_binary else _pickled_names, layout.names),
+        size=(32, 32),
         mean=cifar.mean,
         std=cifar.std,
     )
+
+
+def find_cifar(path: Path, num_classes: int) -> Cifar | None:
+    """Whichever CIFAR lies at or just inside `path`; of both, the one with `num_classes`."""
+    both = sorted([CIFAR10, CIFAR100], key=lambda cifar: cifar.num_classes != num_classes)
+    return next((cifar for cifar in both if _locate(cifar, path)), None)
 
 
 def _download(cifar: Cifar) -> Path:
@@ -118,20 +133,15 @@ def _download(cifar: Cifar) -> Path:
     return download_once(url, cifar.checksum, cifar.binary.folder, unpack)
 
 
-def _locate(cifar: Cifar, path: Path) -> Path:
+def _locate(cifar: Cifar, path: Path) -> Path | None:
     """The unpacked folder if there is one, else the archive."""
     layouts = cifar.binary, cifar.python
     for layout in layouts:
         for folder in path / layout.folder, path:
             if any((folder / name).is_file() for name in layout.files):
                 return folder
-    for archive in path, *(path / layout.archive for layout in layouts):
-        if archive.is_file():
-            return archive
-    raise UserError(
-        f"Found no CIFAR-{cifar.num_classes} in {path}. Point data.dir at {cifar.binary.folder},"
-        f" {cifar.python.folder}, either's archive or their parent, or leave it empty to download."
-    )
+    archives = path, *(path / layout.archive for layout in layouts)
+    return next((archive for archive in archives if archive.is_file()), None)
 
 
 def _binary_records(cifar: Cifar, content: bytes) -> tuple[np.ndarray, np.ndarray]:

@@ -23,11 +23,11 @@ _CLASS_NAMES = (
 def load_fashion_mini() -> Dataset:
     """8,000 training and 2,000 test images of 28 x 28, their grey repeated in three channels."""
     with np.load(Path(__file__).with_name("fashion_mini") / "images.npz") as arrays:
-        train, test = (
-            Examples(
+        splits = {
+            split: Examples(
                 arrays[f"{split}_images"][..., None].repeat(3, axis=-1),
                 arrays[f"{split}_labels"].astype(np.int32),
             )
             for split in ("train", "test")
-        )
-    return Dataset(train, test, _CLASS_NAMES, mean=(0.286,) * 3, std=(0.353,) * 3)
+        }
+    return Dataset(splits, _CLASS_NAMES, (28, 28), mean=(0.286,) * 3, std=(0.353,) * 3)

@@ -1,20 +1,20 @@
 """The order of training examples, which follows from the seed and the step alone."""
 
-import itertools
-from collections.abc import Iterator
+import functools
 
 import numpy as np
 
 
-def shuffled_batches(count: int, batch_size: int, seed: int, start: int) -> Iterator[np.ndarray]:
-    """Row numbers for each step from `start` on, without end.
+def batch_rows(count: int, batch_size: int, seed: int, step: int) -> np.ndarray:
+    """The rows that make up a step's batch.
 
     Each epoch is a new shuffle, and leaves out whichever rows do not fill its last batch.
     """
-    per_epoch = count // batch_size
-    first_epoch, skipped = divmod(start, per_epoch)
-    for epoch in itertools.count(first_epoch):
-        # RandomState's stream is frozen, so a run resumes exactly under any version of NumPy.
-        order = np.random.RandomState([seed, epoch]).permutation(count).astype(np.int32)
-        yield from order[: per_epoch * batch_size].reshape(per_epoch, batch_size)[skipped:]
-        skipped = 0
+    epoch, batch = divmod(step, count // batch_size)
+    return _shuffle(count, seed, epoch)[batch * batch_size :][:batch_size]
+
+
+@functools.lru_cache(maxsize=4)
+def _shuffle(count: int, seed: int, epoch: int) -> np.ndarray:
+    # RandomState's stream is frozen, so a run resumes exactly under any version of NumPy.
+    return np.random.RandomState([seed, epoch]).permutation(count).astype(np.int32)

@@ -7,20 +7,40 @@ from pathlib import Path
 from mdajax.data.cifar import CIFAR10, CIFAR100, load_cifar
 from mdajax.data.dataset import Dataset
 from mdajax.data.fashion import load_fashion_mini
+from mdajax.data.folders import load_folder
+from mdajax.data.imagenet import load_imagenet, load_tiny_imagenet
+from mdajax.data.tfds import load_tfds
 from mdajax.errors import UserError, unknown_name
 
-_READERS: dict[str, Callable[[Path | None], Dataset]] = {
+Reader = Callable[[Path | None], Dataset]
+
+_READERS: dict[str, Reader] = {
     "cifar10": partial(load_cifar, CIFAR10),
     "cifar100": partial(load_cifar, CIFAR100),
+    "tiny_imagenet": load_tiny_imagenet,
+    "imagenet2012": load_imagenet,
+    "folder": load_folder,
     "fashion_mini": lambda path: load_fashion_mini(),
 }
 
 
-def load_dataset(name: str, directory: str = "") -> Dataset:
-    """Reads the data set `name` from `directory`, or from its usual place if that is empty."""
+def find_reader(name: str) -> Reader:
+    """The reader of the data set called `name`."""
+    if name.startswith("tfds:"):
+        return partial(load_tfds, name.removeprefix("tfds:"))
     if name not in _READERS:
-        raise unknown_name("data.name", name, _READERS)
+        raise unknown_name("data.name", name, [*_READERS, "tfds:NAME"])
+    return _READERS[name]
+
+
+def data_path(directory: str) -> Path | None:
+    """`data.dir` as a path that exists, or None if it is empty."""
     path = Path(directory).expanduser() if directory else None
     if path and not path.exists():
         raise UserError(f"data.dir={directory} does not exist. Point it at the data set's files.")
-    return _READERS[name](path)
+    return path
+
+
+def load_dataset(name: str, directory: str = "") -> Dataset:
+    """Reads the data set `name` from `directory`, or from its usual place if that is empty."""
+    return find_reader(name)(data_path(directory))

@@ -7,8 +7,11 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from mdajax import beta
+from mdajax.augment.protocol import Augmenter
 from mdajax.data.dataset import Dataset
-from mdajax.data.sources import load_dataset
+from mdajax.data.pictures import Framing
+from mdajax.data.sources import find_reader, load_dataset
+from mdajax.data.splits import hold_out
 from mdajax.errors import UserError
 from mdajax.experiments.settings import from_fields, to_fields
 from mdajax.experiments.views import MIXING, augmentation_names, build_views
@@ -18,6 +21,9 @@ from mdajax.training import devices
 from mdajax.training.optimizers import nesterov_sgd
 from mdajax.training.state import Recipe
 
+_PHOTO_SIDE, _PHOTO_CROP_SHARE = 160, 0.875
+_DEFAULT_VALIDATION_SHARE = 0.2
+
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
@@ -25,6 +31,7 @@ class Experiment:
 
     config: ConfigDict
     dataset: Dataset
+    framing: Framing
     recipe: Recipe
     head_names: tuple[str, ...]
 
@@ -32,35 +39,67 @@ class Experiment:
     def views_per_step(self) -> int:
         return self.config.batch_size * len(self.head_names)
 
+    @property
+    def watched_split(self) -> str:
+        """The split evaluated during training."""
+        return "validation" if "validation" in self.dataset.splits else "test"
 
-def build_experiment(config: ConfigDict) -> Experiment:
-    """Checks all that it can before it reads or downloads the data. Nothing is compiled."""
+
+def checked_config(config: ConfigDict) -> ConfigDict:
+    """A tidy copy, checked as far as is possible without data or devices."""
     config = from_fields(to_fields(config))
     config.augmentations = ",".join(augmentation_names(config))
-    head_names, augmenters = zip(*build_views(config), strict=True)
-    backbone = find_backbone(config.model.name)
-    _check_heads(config, backbone, len(head_names))
-    _check_devices(config)
+    find_reader(config.data.name)
+    _check_heads(config, find_backbone(config.model.name), len(build_views(config)))
+    return config
 
-    dataset = load_dataset(config.data.name, config.data.dir)
+
+def build_experiment(config: ConfigDict, dataset: Dataset | None = None) -> Experiment:
+    """Checks all that it can before it reads or downloads the data. Nothing is compiled."""
+    config = checked_config(config)
+    _check_devices(config)
+    dataset = dataset or load_dataset(config.data.name, config.data.dir)
+    if config.data.validation_share or len(dataset.splits) == 1:
+        share = config.data.validation_share or _DEFAULT_VALIDATION_SHARE
+        dataset = hold_out(dataset, share, config.data.split_seed)
+    framing = _framing(config, dataset)
+    if framing.size != dataset.size:
+        config.crop.padding = 0  # Photos are cropped as they are decoded.
+    head_names, augmenters = zip(*build_views(config), strict=True)
+    if len(head_names) == 1:
+        config.selection.runs = 0  # There is nothing to choose.
     config.steps = _count_steps(config, len(dataset.train), len(head_names))
+    return Experiment(config, dataset, framing, _recipe(config, dataset, augmenters), head_names)
+
+
+def _framing(config: ConfigDict, dataset: Dataset) -> Framing:
+    side = config.data.image_size
+    size = (side, side) if side else dataset.size or (_PHOTO_SIDE, _PHOTO_SIDE)
+    if size == dataset.size:
+        return Framing(size)
+    return Framing(size, _PHOTO_CROP_SHARE, config.crop.min_area)
+
+
+def _recipe(config: ConfigDict, dataset: Dataset, augmenters: tuple[Augmenter, ...]) -> Recipe:
     model = MultiHead(
-        backbone(dataset.num_classes),
+        find_backbone(config.model.name)(dataset.num_classes),
         Normalization(dataset.mean, dataset.std),
-        num_heads=len(head_names),
+        num_heads=len(augmenters),
         shared_blocks=config.model.shared_blocks,
         dtype=_dtype(config.precision),
     )
-    recipe = Recipe(
+    return Recipe(
         model,
         augmenters,
         nesterov_sgd(steps=config.steps, **config.optimizer),
         _beta_schedule(config),
         dataset.num_classes,
-        config.mutual_weight,
-        config.label_smoothing,
+        mutual_weight=config.mutual_weight,
+        label_smoothing=config.label_smoothing,
+        # Dropout would blur what heads teach each other (Hu et al. 2022, section IV.B).
+        dropout=config.model.dropout if len(augmenters) == 1 else 0.0,
+        micro_batches=config.micro_batches,
     )
-    return Experiment(config, dataset, recipe, head_names)
 
 
 def _check_heads(config: ConfigDict, backbone: Backbone, num_heads: int) -> None:
@@ -83,13 +122,15 @@ def _check_devices(config: ConfigDict) -> None:
             f"platform={config.platform}, but JAX found {devices.describe()}. Install the cuda or"
             " tpu extra on a machine that has the device, or set platform=auto."
         )
-    count = devices.count()
+    count, unit = devices.count(), devices.count() * config.micro_batches
     # A device mixes within its own share, so a share of one would quietly switch mixing off.
-    least = 2 * count if count > 1 and MIXING.intersection(augmentation_names(config)) else count
-    if config.batch_size % count or config.batch_size < least:
+    mixes = count > 1 and MIXING.intersection(augmentation_names(config))
+    least = max(unit, 2 * count) if mixes else unit
+    if config.batch_size % unit or config.batch_size < least:
         raise UserError(
-            f"batch_size={config.batch_size} cannot be shared among {count} devices. Use a multiple"
-            f" of {count} that is at least {least}."
+            f"batch_size={config.batch_size} cannot be shared among {devices.describe()} with"
+            f" micro_batches={config.micro_batches}. Use a multiple of {unit} that is at least"
+            f" {least}."
         )
 
 

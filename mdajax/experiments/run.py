@@ -5,22 +5,18 @@ import os
 from pathlib import Path
 from typing import Any
 
-import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from mdajax.evaluation.accuracy import head_evaluator
-from mdajax.experiments import run_folder
+from mdajax.errors import UserError
+from mdajax.evaluation.accuracy import evaluator
+from mdajax.experiments import results, run_folder
 from mdajax.experiments.build import Experiment, build_experiment
-from mdajax.files import write_json
-from mdajax.inference.saved_model import SavedModel, save_model
-from mdajax.models.networks import plain_network
-from mdajax.reporting.metrics import MetricsLog
-from mdajax.reporting.progress import Progress
+from mdajax.experiments.messages import introduction, say, summary
+from mdajax.experiments.monitor import Monitor
+from mdajax.experiments.selection import mean_accuracies, selection_trials
 from mdajax.training import devices
-from mdajax.training.checkpoints import Checkpoints, Snapshot
 from mdajax.training.feed import training_batches
 from mdajax.training.loop import Cadence, train
-from mdajax.training.state import TrainState, initial_state
 
 
 def train_and_evaluate(
@@ -39,119 +35,55 @@ def train_and_evaluate(
         UserError: a setting, data file or the folder is wrong, or training diverged.
         KeyboardInterrupt: on Ctrl-C or SIGTERM, once a checkpoint is saved.
     """
-    experiment = build_experiment(config)
-    description = run_folder.describe(experiment)
-    folder = Path(workdir).expanduser() if workdir else run_folder.default_folder(description)
-    result = run_folder.finished_result(folder, description)
+    return _run(build_experiment(config), Path(workdir).expanduser() if workdir else None)
+
+
+def _run(experiment: Experiment, folder: Path | None) -> dict[str, Any]:
+    trials, description = selection_trials(experiment), run_folder.describe(experiment)
+    named = run_folder.default_folder(description)
+    if devices.host_maximum([named != devices.on_primary(lambda: named)])[0]:
+        raise UserError("The hosts' settings or data differ. Give every host the same.")
+    folder = folder or named
+    result = devices.on_primary(lambda: run_folder.finished_result(folder, description))
     if result:
-        print(f"The run in {folder} has already finished.")
+        say(f"The run in {folder} has already finished.")
     else:
-        with run_folder.claim(folder, description):
-            print(_introduction(experiment, folder), flush=True)
-            result = _run(experiment, folder)
-            write_json(folder / run_folder.RESULT_FILE, result)
-    print(_summary(result, folder), flush=True)
+        with contextlib.ExitStack() as stack:
+            devices.on_primary(lambda: stack.enter_context(run_folder.claim(folder, description)))
+            selected = mean_accuracies(trials, folder, _run)
+            say(introduction(experiment, folder))
+            result = _train_and_export(experiment, folder, selected)
+    say(summary(result, folder))
     return result
 
 
-def _run(experiment: Experiment, folder: Path) -> dict[str, Any]:
-    config, dataset, recipe = experiment.config, experiment.dataset, experiment.recipe
+def _train_and_export(
+    experiment: Experiment, folder: Path, selected: list[float] | None
+) -> dict[str, Any]:
+    config, recipe = experiment.config, experiment.recipe
     cadence = Cadence(
         config.steps,
         config.eval_every_steps,
         config.checkpoint_every_steps,
         config.checkpoint_every_seconds,
     )
-    with contextlib.closing(Checkpoints(folder / run_folder.CHECKPOINT_FOLDER)) as checkpoints:
-        start = checkpoints.resume(initial_state(recipe, config.seed, dataset.image_size))
+    evaluate = evaluator(recipe.model, config.batch_size // config.micro_batches)
+    monitor = Monitor(experiment, evaluate)
+    with contextlib.ExitStack() as stack:
+        start = devices.on_primary(lambda: monitor.open(folder, stack))
         done = int(start.state.step)
         if done:
-            print(f"Resuming from step {done:,}.", flush=True)
+            say(f"Resuming from step {done:,}.")
         batches = training_batches(
-            dataset.train,
+            experiment.dataset.train,
+            experiment.framing,
             batch_size=config.batch_size,
             num_views=len(recipe.augmenters),
             seed=config.seed,
-            start=done,
+            steps=range(done, config.steps),
         )
-        with contextlib.closing(_Monitor(experiment, folder, done)) as monitor:
-            end = train(recipe, start, batches, cadence, checkpoints, monitor)
-            accuracies = monitor.on_evaluation(config.steps, devices.replicate(end.state))
-    return _export(experiment, end, accuracies, folder)
-
-
-class _Monitor:
-    """Shows and records a run. Its evaluations are for the curves, and decide nothing."""
-
-    def __init__(self, experiment: Experiment, folder: Path, resumed_step: int) -> None:
-        self._experiment, self._config = experiment, experiment.config
-        self._evaluate = head_evaluator(experiment.recipe.model, self._config.batch_size)
-        self._log = MetricsLog(folder, resumed_step)
-        self._progress = Progress(self._config.steps)
-
-    def on_step(self, step: int, metrics: dict[str, Any], seconds: float) -> None:
-        speed = step * self._experiment.views_per_step / seconds
-        self._progress.show_step(step, metrics, speed)
-        if step % self._config.log_every_steps == 0 or step in (1, self._config.steps):
-            self._log.write(step, {**metrics, "views_per_second": speed})
-
-    def on_evaluation(self, step: int, state: TrainState) -> list[float]:
-        accuracies = self._evaluate(state.variables, self._experiment.dataset.test)
-        self._log.write(step, {"head_accuracies": accuracies})
-        self._progress.show_accuracy(accuracies[self._config.selection.head])
-        return accuracies
-
-    def close(self) -> None:
-        self._progress.close()
-        self._log.close()
-
-
-def _export(
-    experiment: Experiment, end: Snapshot, accuracies: list[float], folder: Path
-) -> dict[str, Any]:
-    config, dataset = experiment.config, experiment.dataset
-    head = config.selection.head
-    network, variables = plain_network(experiment.recipe.model, end.state.variables, head)
-    model = SavedModel(
-        config.model.name, dataset.class_names, dataset.image_size, network.normalization, variables
-    )
-    save_model(model, folder / run_folder.MODEL_FOLDER)
-    return {
-        "accuracy": accuracies[head],
-        "head": head,
-        "head_names": list(experiment.head_names),
-        "head_accuracies": accuracies,
-        "split": "test",
-        "examples_evaluated": len(dataset.test),
-        "steps": config.steps,
-        "beta": end.state.beta.beta.tolist(),
-        "parameters": model.parameters,
-        "views_per_second": config.steps * experiment.views_per_step / end.seconds,
-        "training_seconds": end.seconds,
-    }
-
-
-def _introduction(experiment: Experiment, folder: Path) -> str:
-    config, dataset = experiment.config, experiment.dataset
-    height, width = dataset.image_size
-    return (
-        f"Devices  {devices.describe()}, {jnp.dtype(experiment.recipe.model.dtype).name}\n"
-        f"Data     {config.data.name}: {len(dataset.train):,} training and {len(dataset.test):,}"
-        f" test images of {height} x {width}, {dataset.num_classes} classes\n"
-        f"Model    {config.model.name}, shared_blocks={config.model.shared_blocks},"
-        f" heads: {', '.join(experiment.head_names)}\n"
-        f"Steps    {config.steps:,} of {config.batch_size} images"
-        f" ({experiment.views_per_step} views)\n"
-        f"Folder   {folder}"
-    )
-
-
-def _summary(result: dict[str, Any], folder: Path) -> str:
-    names = result["head_names"]
-    heads = zip(names, result["head_accuracies"], strict=True)
-    return (
-        f"Accuracy {result['accuracy']:.2%} on {result['examples_evaluated']:,} {result['split']}"
-        f" images, with head {result['head']} ({names[result['head']]})\n"
-        f"Heads    {', '.join(f'{name} {accuracy:.2%}' for name, accuracy in heads)}\n"
-        f"Saved    {folder / run_folder.MODEL_FOLDER} ({result['parameters']:,} parameters)"
-    )
+        end = train(recipe, start, batches, cadence, monitor)
+        watched = monitor.on_evaluation(config.steps, devices.replicate(end.state))
+    result = results.measure(experiment, end, evaluate, watched, selected)
+    devices.on_primary(lambda: results.export(experiment, end, result, folder))
+    return result

@@ -21,7 +21,7 @@ from mdajax.reporting.metrics import METRICS_FILE, TENSORBOARD_FOLDER
 from mdajax.training import devices
 
 CONFIG_FILE, RESULT_FILE = "config.json", "result.json"
-CHECKPOINT_FOLDER, MODEL_FOLDER = "checkpoints", "model"
+CHECKPOINT_FOLDER, MODEL_FOLDER, SELECTION_FOLDER = "checkpoints", "model", "selection"
 
 _OUTPUTS = (
     CONFIG_FILE,
@@ -29,6 +29,7 @@ _OUTPUTS = (
     METRICS_FILE,
     CHECKPOINT_FOLDER,
     MODEL_FOLDER,
+    SELECTION_FOLDER,
     TENSORBOARD_FOLDER,
 )
 _LIBRARIES = "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy"
@@ -47,11 +48,16 @@ def describe(experiment: Experiment) -> dict[str, Any]:
 
 def default_folder(description: Mapping[str, Any]) -> Path:
     """`runs/` and a name that changes exactly when the experiment does."""
-    identity = _identity(description)
+    return folder_named_after(_identity(description))
+
+
+def folder_named_after(fields: Mapping[str, Any]) -> Path:
+    """`runs/`, a few settings for people to read, and a digest of them all."""
     # Defaults are left out, so that a field added in a later release renames nothing.
-    changed = {k: v for k, v in identity.items() if k not in SETTINGS or v != SETTINGS[k].default}
+    changed = {k: v for k, v in fields.items() if k not in SETTINGS or v != SETTINGS[k].default}
     digest = hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:8]
-    words = identity["data.name"], identity["model.name"], identity["method"], digest
+    method = fields["method"] if "," in fields["augmentations"] else fields["augmentations"]
+    words = fields["data.name"], fields["model.name"], method, f"seed{fields['seed']}", digest
     return Path("runs", re.sub(r"[^\w-]", "_", "-".join(words)))
 
 

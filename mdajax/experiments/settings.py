@@ -32,6 +32,9 @@ SETTINGS = {
     "batch_size": Setting(128, "Source images in a step, over all devices.", low=1),
     "epochs": Setting(600.0, "The single-view budget: N heads take 1/N of its steps."),
     "steps": Setting(0, "If positive, the exact number of steps, in place of epochs."),
+    "micro_batches": Setting(
+        1, "Parts that a batch goes through in turn, to save memory; BatchNorm sees one.", low=1
+    ),
     "precision": Setting(
         "auto",
         "Of training; auto is bfloat16 on accelerators and float32 on a CPU.",
@@ -43,11 +46,31 @@ SETTINGS = {
         choices=("auto", "cpu", "gpu", "tpu"),
         incidental=True,
     ),
-    "data.name": Setting("cifar100", "cifar10, cifar100 or fashion_mini."),
-    "data.dir": Setting(
-        "", "The data set's folder, archive or parent folder; empty downloads it.", incidental=True
+    "data.name": Setting(
+        "cifar100",
+        "cifar10, cifar100, tiny_imagenet, imagenet2012, folder, fashion_mini or tfds:NAME.",
     ),
-    "model.name": Setting("wrn28_2", "wrnD_K for any valid depth D and width K, or resnet32."),
+    "data.dir": Setting(
+        "",
+        "The data set's folder, archive or parent folder; empty downloads CIFAR.",
+        incidental=True,
+    ),
+    "data.image_size": Setting(
+        0, "The side to train at; 0 is 160 for photos and their own for small images.", high=2048
+    ),
+    "data.extra_eval_size": Setting(0, "If positive, a second side to test at.", high=2048),
+    "data.validation_share": Setting(
+        0.0, "Share held out of training; 0 is none, or 0.2 if all data is for training.", high=0.9
+    ),
+    "data.split_seed": Setting(0, "Fixes which examples are held out."),
+    "model.name": Setting(
+        "wrn28_2",
+        "wrnD_K for any valid depth and width, resnet32, densenet40, resnext29_2x32d,"
+        " preact_resnet18, resnet18, resnet50 or resnet_rs50.",
+    ),
+    "model.dropout": Setting(
+        0.0, "Before the classifier, if there is one head; several have none.", high=0.99
+    ),
     "model.shared_blocks": Setting(
         1, "-1 shares nothing, 0 the stem, 1 the stem and one block, and so on.", low=-1
     ),
@@ -59,7 +82,8 @@ SETTINGS = {
     "augmentations": Setting(
         "randaugment,mixup,cutmix", "Comma-separated names; none is crop and flip only."
     ),
-    "crop.padding": Setting(4, "Most pixels that the random crop shifts by.", high=256),
+    "crop.padding": Setting(4, "Most pixels that a small image is shifted by.", high=256),
+    "crop.min_area": Setting(0.08, "Least share of a photo in a random crop.", low=0.01, high=1),
     "crop.flip": Setting(True, "Mirror half of the images left to right."),
     "randaugment.num_ops": Setting(1, "Operations for each image.", high=100),
     "randaugment.magnitude": Setting(6.0, "Their strength, from 0 to 10.", high=10),
@@ -78,7 +102,10 @@ SETTINGS = {
     "optimizer.learning_rate": Setting(0.1, "The peak of the cosine schedule.", high=math.inf),
     "optimizer.momentum": Setting(0.9, "Nesterov momentum.", high=1),
     "optimizer.weight_decay": Setting(5e-4, "Coupled L2 decay."),
+    "optimizer.decay_batch_norm": Setting(True, "Decay BatchNorm's scales and offsets too."),
+    "optimizer.warmup_share": Setting(0.0, "Share of the run in which the rate rises.", high=1),
     "selection.head": Setting(0, "The head to export when there is no validation data."),
+    "selection.runs": Setting(0, "Runs on an 80/20 split that choose the head first.", high=100),
     "log_every_steps": Setting(50, "Steps between rows of metrics.jsonl.", low=1, incidental=True),
     "eval_every_steps": Setting(
         1000, "Steps between evaluations; 0 evaluates only at the end.", incidental=True

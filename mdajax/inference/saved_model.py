@@ -16,10 +16,11 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import ArrayLike
 
 from mdajax.checks import check_images
+from mdajax.data.pictures import Framing
 from mdajax.errors import UserError, damaged_file
 from mdajax.files import write_atomically, write_json
 from mdajax.models.backbones import find_backbone
-from mdajax.models.networks import Network, Normalization, Variables, count_parameters
+from mdajax.models.networks import Network, Normalization, Variables
 
 FORMAT_VERSION = 1
 
@@ -32,7 +33,7 @@ class SavedModel:
 
     architecture: str
     class_names: tuple[str, ...]
-    image_size: tuple[int, int]
+    framing: Framing
     normalization: Normalization
     variables: Variables = dataclasses.field(repr=False)
 
@@ -45,11 +46,6 @@ class SavedModel:
     def network(self) -> Network:
         """The Flax module that `variables` belong to."""
         return Network(find_backbone(self.architecture)(len(self.class_names)), self.normalization)
-
-    @property
-    def parameters(self) -> int:
-        """The number of trainable values."""
-        return count_parameters(self.variables["params"])
 
     @functools.cached_property
     def _apply(self) -> Callable[[jax.Array], Any]:
@@ -67,7 +63,8 @@ def save_model(model: SavedModel, directory: Path) -> None:
         "architecture": model.architecture,
         "class_names": model.class_names,
         "preprocessing": {
-            "image_size": model.image_size,
+            "image_size": model.framing.size,
+            "crop_share": model.framing.crop_share,
             **dataclasses.asdict(model.normalization),
         },
     }
@@ -96,11 +93,11 @@ def _read(directory: Path) -> SavedModel:
     model = SavedModel(
         architecture=description["architecture"],
         class_names=tuple(description["class_names"]),
-        image_size=tuple(preprocessing["image_size"]),
+        framing=Framing(tuple(preprocessing["image_size"]), preprocessing["crop_share"]),
         normalization=Normalization(tuple(preprocessing["mean"]), tuple(preprocessing["std"])),
         variables=unflatten_dict(safetensors.numpy.load_file(directory / _WEIGHTS), sep="/"),
     )
-    images = jax.ShapeDtypeStruct((1, *model.image_size, 3), jnp.float32)
+    images = jax.ShapeDtypeStruct((1, *model.framing.size, 3), jnp.float32)
     expected = jax.eval_shape(model.network.init, jax.random.key(0), images)
     if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, model.variables):
         raise ValueError(f"the weights do not fit {_DESCRIPTION}")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from mdajax.errors import UserError, unknown_name
-from mdajax.models import resnets
+from mdajax.models import densenet, resnet_rs, resnets
 from mdajax.models.layers import Stage
 
 #: Takes the number of classes and returns the stages.
@@ -13,7 +13,15 @@ Backbone = Callable[[int], Sequence[Stage]]
 
 _MAX_WRN_DEPTH, _MAX_WRN_WIDTH = 1000, 64
 
-_BACKBONES: dict[str, Backbone] = {"resnet32": resnets.resnet32}
+_BACKBONES: dict[str, Backbone] = {
+    "resnet32": resnets.resnet32,
+    "densenet40": densenet.densenet40,
+    "resnext29_2x32d": resnets.resnext29_2x32d,
+    "preact_resnet18": resnets.preact_resnet18,
+    "resnet18": resnets.resnet18,
+    "resnet50": resnets.resnet50,
+    "resnet_rs50": resnet_rs.resnet_rs50,
+}
 
 
 def find_backbone(name: str) -> Backbone:

@@ -1,12 +1,16 @@
-"""A 2-D convolution whose weight gradient is fast on a CPU too."""
+"""A 2-D convolution whose gradients are fast on a CPU too."""
 
 from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+_LAYOUT = "NHWC", "HWIO", "NHWC"
 # Output pixels handled at a time, so that their patches stay in the CPU's cache.
 _CHUNK_PIXELS = 16384
+# With fewer, rearranging the images costs more than it saves.
+_MIN_CHANNELS_SIDE_BY_SIDE = 32
 
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -17,37 +21,75 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
         kernel,
         (stride, stride),
         [(margin, margin)] * 2,
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        dimension_numbers=_LAYOUT,
     )
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
+@partial(jax.jit, static_argnums=2)
 def convolve_for_training(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """`convolve`, with the same gradients computed in the way that suits the back end."""
-    return convolve(x, kernel, stride)
+    """`convolve`, with its value and gradients computed in the way that suits the back end."""
+    return jax.lax.platform_dependent(
+        cpu=lambda: _side_by_side(x, kernel, stride), default=lambda: convolve(x, kernel, stride)
+    )
 
 
 def _forward(
     x: jax.Array, kernel: jax.Array, stride: int
 ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    return convolve(x, kernel, stride), (x, kernel)
+    return convolve_for_training(x, kernel, stride), (x, kernel)
 
 
 @partial(jax.jit, static_argnums=0)
 def _backward(
     stride: int, inputs: tuple[jax.Array, jax.Array], dy: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    x, kernel = inputs
-    _, pull_back = jax.vjp(partial(convolve, stride=stride), x, kernel)
-    by_products = partial(_kernel_gradient, size=len(kernel), stride=stride)
-    dkernel = jax.lax.platform_dependent(
-        cpu=lambda: jax.custom_batching.sequential_vmap(by_products)(x, dy),
-        default=lambda: pull_back(dy)[1],
-    )
-    return pull_back(dy)[0], dkernel
+    def on_cpu(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, jax.Array]:
+        by_products = partial(_kernel_gradient, size=len(kernel), stride=stride)
+        dkernel = jax.custom_batching.sequential_vmap(by_products)(x, dy)
+        return _input_gradient(x.shape, kernel, dy, stride), dkernel
+
+    def elsewhere(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return jax.vjp(partial(convolve, stride=stride), x, kernel)[1](dy)
+
+    return jax.lax.platform_dependent(*inputs, cpu=on_cpu, default=elsewhere)
 
 
 convolve_for_training.defvjp(_forward, _backward)
+
+
+def _side_by_side(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """Convolves the batch as one wide image, with gaps. XLA gives narrow ones a single core."""
+    count, height, width, channels = x.shape
+    if len(kernel) == 1 or channels < _MIN_CHANNELS_SIDE_BY_SIDE:
+        return convolve(x, kernel, stride)
+    pitch = -(-(width + len(kernel) // 2) // stride)
+    spaced = jnp.pad(x, ((0, 0), (0, 0), (0, pitch * stride - width), (0, 0)))
+    y = convolve(spaced.swapaxes(0, 1).reshape(1, height, -1, channels), kernel, stride)
+    return y.reshape(y.shape[1], count, pitch, -1)[:, :, : -(-width // stride)].swapaxes(0, 1)
+
+
+def _input_gradient(
+    shape: tuple[int, ...], kernel: jax.Array, dy: jax.Array, stride: int
+) -> jax.Array:
+    """As a plain convolution: inside a loop, XLA runs its own form 30 times slower on a CPU.
+
+    With a stride, each offset within a stride's square gets output channels of its own.
+    """
+    margin, (count, height, width, inputs) = len(kernel) // 2, shape
+    before, after = margin // stride, (margin + stride - 1) // stride
+    taps = margin + np.arange(stride) - stride * np.arange(-before, after + 1)[:, None]
+    padded = jnp.pad(kernel, ((stride, stride), (stride, stride), (0, 0), (0, 0)))
+    by_offset = padded[taps + stride][:, :, taps + stride].transpose(0, 2, 5, 1, 3, 4)
+    # The barrier stops XLA from folding the transposition back into the convolution.
+    reverse = jax.lax.optimization_barrier(by_offset.reshape(*by_offset.shape[:3], -1))
+    if stride == 1:
+        return _side_by_side(dy, reverse, 1)
+    dx = jax.lax.conv_general_dilated(
+        dy, reverse, (1, 1), [(before, after)] * 2, dimension_numbers=_LAYOUT
+    )
+    dx = dx.reshape(*dy.shape[:3], stride, stride * inputs).swapaxes(2, 3)
+    return dx.reshape(count, stride * dy.shape[1], -1, inputs)[:, :height, :width]
 
 
 def _kernel_gradient(x: jax.Array, dy: jax.Array, size: int, stride: int) -> jax.Array:

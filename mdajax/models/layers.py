@@ -16,10 +16,17 @@ _UNIFORM_FAN_IN = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 @dataclasses.dataclass(frozen=True)
 class Mode:
-    """Whether a pass is for training, and the mapped axes that batch statistics are pooled over."""
+    """The kind of pass.
+
+    Attributes:
+        training: use and update batch statistics.
+        pooled_axes: the mapped axes that batch statistics are pooled over.
+        dropout: the rate before the classifier's linear layer.
+    """
 
     training: bool = False
     pooled_axes: tuple[str, ...] = ()
+    dropout: float = 0.0
 
 
 #: Builds a module that is called as `module(x, mode)`, given its `name`.
@@ -32,12 +39,16 @@ class Conv(nn.Module):
     features: int
     size: int = 3
     stride: int = 1
+    groups: int = 1
 
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
-        shape = self.size, self.size, x.shape[-1], self.features
+        shape = self.size, self.size, x.shape[-1] // self.groups, self.features
         kernel = self.param("kernel", _HE_FAN_OUT, shape, jnp.float32).astype(x.dtype)
-        return (convolve_for_training if mode.training else convolve)(x, kernel, self.stride)
+        apply = convolve_for_training if mode.training else convolve
+        # Group by group: XLA's own grouped convolution is many times slower on a CPU.
+        groups = zip(jnp.split(x, self.groups, -1), jnp.split(kernel, self.groups, -1), strict=True)
+        return jnp.concatenate([apply(part, weights, self.stride) for part, weights in groups], -1)
 
 
 class BatchNorm(nn.Module):
@@ -47,10 +58,14 @@ class BatchNorm(nn.Module):
     fifth of a training step's memory with it.
     """
 
+    initial_scale: float = 1.0
+
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
         shape = x.shape[-1:]
-        scale = self.param("scale", nn.initializers.ones, shape, jnp.float32)
+        scale = self.param(
+            "scale", nn.initializers.constant(self.initial_scale), shape, jnp.float32
+        )
         bias = self.param("bias", nn.initializers.zeros, shape, jnp.float32)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape, jnp.float32)
         running_var = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)
@@ -70,6 +85,16 @@ def _moments(x: jax.Array, pooled_axes: tuple[str, ...]) -> tuple[jax.Array, jax
     return mean, jnp.maximum(square - mean * mean, 0)
 
 
+def halve(x: jax.Array) -> jax.Array:
+    """2x2 average pooling. An odd last row or column is averaged on its own."""
+    count, height, width, channels = x.shape
+    even = jnp.pad(x, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), "edge")
+    cells = even.reshape(count, -1, 2, (width + 1) // 2, 2, channels)
+    return (
+        cells[:, :, 0, :, 0] + cells[:, :, 0, :, 1] + cells[:, :, 1, :, 0] + cells[:, :, 1, :, 1]
+    ) / 4
+
+
 class Block(nn.Module):
     """Units in a row: what the paper counts when it shares blocks."""
 
@@ -87,10 +112,11 @@ class Classifier(nn.Module):
 
     num_classes: int
     activate: bool = False
+    kernel_init: nn.initializers.Initializer = _UNIFORM_FAN_IN
 
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
         if self.activate:
             x = nn.relu(BatchNorm(name="norm")(x, mode))
-        pooled = x.mean((1, 2), dtype=jnp.float32)
-        return nn.Dense(self.num_classes, kernel_init=_UNIFORM_FAN_IN, name="linear")(pooled)
+        pooled = nn.Dropout(mode.dropout, deterministic=False)(x.mean((1, 2), dtype=jnp.float32))
+        return nn.Dense(self.num_classes, kernel_init=self.kernel_init, name="linear")(pooled)

@@ -86,14 +86,14 @@ def apply_to_views(
     variables: Variables,
     views: jax.Array,
     key: jax.Array,
-    device_axes: tuple[str, ...] = (),
+    mode: Mode = Mode(training=True),
 ) -> tuple[jax.Array, Any]:
     """A training pass of every head over [N, B, H, W, 3] views, with BatchNorm pooled over all.
 
     Returns:
         [heads, N, B, C] logits and the new batch statistics.
     """
-    mode = Mode(training=True, pooled_axes=(_VIEWS, *device_axes))
+    mode = dataclasses.replace(mode, pooled_axes=(_VIEWS, *mode.pooled_axes))
 
     def apply(view: jax.Array, key: jax.Array) -> tuple[Any, Any]:
         logits, new = model.apply(variables, view, mode, rngs=key, mutable="batch_stats")

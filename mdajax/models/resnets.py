@@ -1,4 +1,4 @@
-"""Residual networks (He et al. 2016) and wide ones (Zagoruyko and Komodakis 2016)."""
+"""ResNet (He et al. 2016), WRN (Zagoruyko and Komodakis 2016) and ResNeXt (Xie et al. 2017)."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -10,14 +10,20 @@ from mdajax.models.layers import BatchNorm, Block, Classifier, Conv, Mode, Stage
 
 
 class Stem(nn.Module):
-    """A convolution, BatchNorm and ReLU."""
+    """A convolution, BatchNorm and ReLU, then 3x3 max pooling at stride 2 if `pool`."""
 
     features: int
+    size: int = 3
+    stride: int = 1
+    pool: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
-        x = Conv(self.features, name="conv")(x, mode)
-        return nn.relu(BatchNorm(name="norm")(x, mode))
+        x = Conv(self.features, self.size, self.stride, name="conv")(x, mode)
+        x = nn.relu(BatchNorm(name="norm")(x, mode))
+        if not self.pool:
+            return x
+        return nn.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
 
 
 class BasicUnit(nn.Module):
@@ -31,10 +37,38 @@ class BasicUnit(nn.Module):
         y = Conv(self.features, stride=self.stride, name="conv1")(x, mode)
         y = nn.relu(BatchNorm(name="norm1")(y, mode))
         y = BatchNorm(name="norm2")(Conv(self.features, name="conv2")(y, mode), mode)
-        if self.stride > 1 or x.shape[-1] != self.features:
-            x = Conv(self.features, 1, self.stride, name="shortcut")(x, mode)
-            x = BatchNorm(name="shortcut_norm")(x, mode)
-        return nn.relu(x + y)
+        return nn.relu(_shortcut(x, mode, self.features, self.stride) + y)
+
+
+class BottleneckUnit(nn.Module):
+    """A 3x3 convolution in `groups` groups between two 1x1 ones, on a quarter of the channels."""
+
+    features: int
+    stride: int
+    groups: int = 1
+
+    @nn.compact
+    def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
+        y = bottleneck(x, mode, self.features, self.stride, self.groups)
+        y = BatchNorm(name="norm3")(y, mode)
+        return nn.relu(_shortcut(x, mode, self.features, self.stride) + y)
+
+
+def bottleneck(x: jax.Array, mode: Mode, features: int, stride: int, groups: int = 1) -> jax.Array:
+    """A bottleneck's branch up to its last convolution, inside a compact module."""
+    x = Conv(features // 4, 1, name="conv1")(x, mode)
+    x = nn.relu(BatchNorm(name="norm1")(x, mode))
+    x = Conv(features // 4, 3, stride, groups, name="conv2")(x, mode)
+    x = nn.relu(BatchNorm(name="norm2")(x, mode))
+    return Conv(features, 1, name="conv3")(x, mode)
+
+
+def _shortcut(x: jax.Array, mode: Mode, features: int, stride: int) -> jax.Array:
+    if stride == 1 and x.shape[-1] == features:
+        return x
+    return BatchNorm(name="shortcut_norm")(
+        Conv(features, 1, stride, name="shortcut")(x, mode), mode
+    )
 
 
 class PreActUnit(nn.Module):
@@ -55,17 +89,41 @@ class PreActUnit(nn.Module):
 
 def wide_resnet(num_classes: int, *, depth: int, width: int) -> tuple[Stage, ...]:
     """WRN-`depth`-`width`; the depth is 6n + 4 for n units a block."""
-    blocks = _blocks(PreActUnit, [16 * width, 32 * width, 64 * width], [(depth - 4) // 6] * 3)
-    return partial(Conv, 16), *blocks, partial(Classifier, num_classes, activate=True)
+    body = blocks(PreActUnit, [16 * width, 32 * width, 64 * width], [(depth - 4) // 6] * 3)
+    return partial(Conv, 16), *body, partial(Classifier, num_classes, activate=True)
+
+
+def preact_resnet18(num_classes: int) -> tuple[Stage, ...]:
+    """For small images: the stem keeps the resolution."""
+    body = blocks(PreActUnit, [64, 128, 256, 512], [2, 2, 2, 2])
+    return partial(Conv, 64), *body, partial(Classifier, num_classes, activate=True)
 
 
 def resnet32(num_classes: int) -> tuple[Stage, ...]:
     """The CIFAR ResNet of depth 32."""
-    blocks = _blocks(BasicUnit, [16, 32, 64], [5, 5, 5])
-    return partial(Stem, 16), *blocks, partial(Classifier, num_classes)
+    body = blocks(BasicUnit, [16, 32, 64], [5, 5, 5])
+    return partial(Stem, 16), *body, partial(Classifier, num_classes)
 
 
-def _blocks(unit: Stage, widths: Sequence[int], depths: Sequence[int]) -> list[Stage]:
+def resnext29_2x32d(num_classes: int) -> tuple[Stage, ...]:
+    """The CIFAR ResNeXt with two groups of 32 channels in its first block."""
+    body = blocks(partial(BottleneckUnit, groups=2), [256, 512, 1024], [3, 3, 3])
+    return partial(Stem, 64), *body, partial(Classifier, num_classes)
+
+
+def resnet18(num_classes: int) -> tuple[Stage, ...]:
+    """The ImageNet ResNet of depth 18."""
+    body = blocks(BasicUnit, [64, 128, 256, 512], [2, 2, 2, 2])
+    return partial(Stem, 64, 7, 2, pool=True), *body, partial(Classifier, num_classes)
+
+
+def resnet50(num_classes: int) -> tuple[Stage, ...]:
+    """The ImageNet ResNet of depth 50, with the stride on its 3x3 convolutions."""
+    body = blocks(BottleneckUnit, [256, 512, 1024, 2048], [3, 4, 6, 3])
+    return partial(Stem, 64, 7, 2, pool=True), *body, partial(Classifier, num_classes)
+
+
+def blocks(unit: Stage, widths: Sequence[int], depths: Sequence[int]) -> list[Stage]:
     """Every block but the first halves the resolution in its first unit."""
     return [
         partial(Block, tuple(partial(unit, width, 2 if i and not j else 1) for j in range(depth)))

@@ -1,5 +1,6 @@
 """Saving and restoring the train state with Orbax, independent of the number of devices."""
 
+import itertools
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from mdajax.errors import UserError
 from mdajax.training.state import TrainState
 
 FORMAT_VERSION = 1
+
+_opened = itertools.count()
 
 
 class Snapshot(NamedTuple):
@@ -25,11 +28,17 @@ class Checkpoints:
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory.absolute()
+        self._directory.mkdir(parents=True, exist_ok=True)
         self._manager = ocp.CheckpointManager(
             self._directory,
             options=ocp.CheckpointManagerOptions(
                 preservation_policy=ocp.checkpoint_managers.LatestN(2),
                 cleanup_tmp_directories=True,
+                create=False,
+                # Only the primary host comes here, so Orbax must not wait for the others.
+                multiprocessing_options=ocp.options.MultiprocessingOptions(
+                    active_processes={0}, barrier_sync_key_prefix=str(next(_opened))
+                ),
             ),
         )
 
@@ -43,13 +52,13 @@ class Checkpoints:
 
     def resume(self, initial: TrainState) -> Snapshot:
         """The latest snapshot, or `initial` if there is none."""
-        step = self._manager.latest_step()
+        step, initial = self._manager.latest_step(), jax.device_get(initial)
         if step is None:
             return Snapshot(initial)
         about = self._restore(step, about=ocp.args.JsonRestore()).about
         if about["format_version"] > FORMAT_VERSION:
             raise UserError(f"{self._directory} was written by a newer mdajax. Upgrade to open it.")
-        expected = _by_name(jax.device_get(initial))
+        expected = _by_name(initial)
         saved = self._restore(step, state=ocp.args.StandardRestore(expected)).state
         # Orbax does not compare shapes when it restores NumPy arrays.
         if jax.tree.map(np.shape, saved) != jax.tree.map(np.shape, expected):
@@ -57,12 +66,8 @@ class Checkpoints:
         leaves = [saved[name] for name in expected]
         return Snapshot(jax.tree.unflatten(jax.tree.structure(initial), leaves), about["seconds"])
 
-    def wait(self) -> None:
-        """Returns once the last save is complete."""
-        self._manager.wait_until_finished()
-
     def close(self) -> None:
-        """Waits, then stops Orbax's threads."""
+        """Waits until the last save is complete."""
         self._manager.close()
 
     def _restore(self, step: int, **items: Any) -> Any:

@@ -1,10 +1,17 @@
-"""Everything that knows about devices. Arrays on them have one leading row for each device."""
+"""Everything that knows about devices and hosts.
 
-from collections.abc import Callable
+An array on the devices has one leading row for each of this host's devices.
+"""
+
+import pickle
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
+
+from mdajax.errors import UserError
 
 AXIS = "devices"
 
@@ -23,7 +30,8 @@ def platform() -> str:
 
 def describe() -> str:
     """Such as `8 x TPU v3`."""
-    return f"{count()} x {jax.devices()[0].device_kind}"
+    hosts = f" on {host_count()} hosts" if host_count() > 1 else ""
+    return f"{count()} x {jax.devices()[0].device_kind}{hosts}"
 
 
 def spread(function: Callable[..., Any], *, donate_first: bool = False) -> Any:
@@ -53,7 +61,7 @@ def replicate(tree: Any) -> Any:
 
 
 def shard(tree: Any) -> Any:
-    """Deals every array's rows out among the devices, in equal consecutive runs."""
+    """Deals every array's rows out among this host's devices, in equal consecutive runs."""
     shares = jax.local_device_count()
     return _place(jax.tree.map(lambda x: x.reshape(shares, -1, *x.shape[1:]), tree))
 
@@ -68,3 +76,45 @@ def _place(tree: Any) -> Any:
     # The axis has pmap's own name: under any other, a step fed its own output compiles again.
     mesh = jax.sharding.Mesh(np.array(jax.local_devices()), (AXIS,))
     return jax.device_put(tree, jax.NamedSharding(mesh, jax.P(AXIS)))
+
+
+def host_count() -> int:
+    """How many processes run together, each with devices of its own."""
+    return jax.process_count()
+
+
+def is_primary() -> bool:
+    """Whether this is the one host that prints and writes."""
+    return jax.process_index() == 0
+
+
+def host_share(batch_size: int) -> range:
+    """The rows of a batch that this host reads."""
+    size = batch_size // host_count()
+    return range(jax.process_index() * size, (jax.process_index() + 1) * size)
+
+
+def host_maximum(values: Sequence[int]) -> list[int]:
+    """The largest of each value over all hosts, which must all call this together."""
+    if host_count() == 1:
+        return list(values)
+    return multihost_utils.process_allgather(np.array(values, np.int32)).max(0).tolist()
+
+
+def on_primary(action: Callable[[], Tree]) -> Tree:
+    """Acts on the primary host alone, and gives every host the value or the user's error."""
+    if host_count() == 1:
+        return action()
+    outcome: Any = None
+    if is_primary():
+        try:
+            outcome = action()
+        except (UserError, OSError) as error:
+            outcome = error
+    content = pickle.dumps(outcome)
+    (words,) = host_maximum([len(content) // 4 + 1])
+    padded = np.frombuffer(content.ljust(4 * words), np.uint32)
+    outcome = pickle.loads(multihost_utils.broadcast_one_to_all(padded).tobytes())
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome

@@ -12,12 +12,14 @@ import jax
 import numpy as np
 
 from mdajax.augment.protocol import Metrics
-from mdajax.errors import TrainingDiverged, TrainingInterrupted
+from mdajax.errors import Interrupted, RunFailed
 from mdajax.training import devices
-from mdajax.training.checkpoints import Checkpoints, Snapshot
+from mdajax.training.checkpoints import Snapshot
 from mdajax.training.signals import deferred_signals
 from mdajax.training.state import Recipe, TrainState
 from mdajax.training.steps import Batch, adapt_step, train_step
+
+_STEPS_BETWEEN_AGREEMENTS = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,16 +41,14 @@ class Observer(Protocol):
     def on_evaluation(self, step: int, state: TrainState) -> object:
         """When an evaluation is due before the last step, with the state on the devices."""
 
+    def on_snapshot(self, snapshot: Snapshot) -> None:
+        """When a checkpoint is due, with a finite state in NumPy arrays."""
+
 
 def train(
-    recipe: Recipe,
-    start: Snapshot,
-    batches: Iterator[Batch],
-    cadence: Cadence,
-    checkpoints: Checkpoints,
-    observer: Observer,
+    recipe: Recipe, start: Snapshot, batches: Iterator[Batch], cadence: Cadence, observer: Observer
 ) -> Snapshot:
-    """Trains from `start` to the last step, and returns the snapshot saved there."""
+    """Trains from `start` to the last step, and returns the snapshot taken there."""
     done, snapshot = int(start.state.step), start
     if done == cadence.steps:
         return snapshot
@@ -59,23 +59,30 @@ def train(
         for step, batch in enumerate(itertools.chain([first], batches), done + 1):
             state, metrics = advance(state, batch, step - 1)
             meter.add(step, metrics)
+            overdue = 0 < cadence.save_every_seconds < time.monotonic() - saved_at
+            signal, save = _agree(step, max(signals, default=0), overdue)
+            stopping = signal or step == cadence.steps
             if step < cadence.steps and _is_due(step, cadence.evaluate_every):
                 with meter.paused():
                     observer.on_evaluation(step, state)
-            stopping = step == cadence.steps or bool(signals)
-            overdue = 0 < cadence.save_every_seconds < time.monotonic() - saved_at
-            if stopping or overdue or _is_due(step, cadence.save_every):
+            if stopping or save or _is_due(step, cadence.save_every):
                 with meter.paused():
                     snapshot = Snapshot(devices.unreplicate(state), meter.seconds)
                     _require_finite(snapshot.state, "weights", step)
-                    checkpoints.save(snapshot)
+                    observer.on_snapshot(snapshot)
                 saved_at = time.monotonic()
             if stopping:
                 break
-        checkpoints.wait()
-    if signals:
-        raise TrainingInterrupted(signals[0], step)
+    if signal := devices.host_maximum([max(signals, default=0)])[0]:
+        raise Interrupted(signal, f"Stopped and saved at step {step}.")
     return snapshot
+
+
+def _agree(step: int, *wishes: int) -> list[int]:
+    """Hosts must stop and save together. Asking them stalls the devices, so it is done seldom."""
+    if devices.host_count() > 1 and not _is_due(step, _STEPS_BETWEEN_AGREEMENTS):
+        return [0] * len(wishes)
+    return devices.host_maximum(wishes)
 
 
 def _compile(
@@ -137,7 +144,7 @@ def _is_due(step: int, interval: int) -> bool:
 
 def _require_finite(tree: Any, name: str, step: int) -> None:
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
-        raise TrainingDiverged(
+        raise RunFailed(
             f"Non-finite {name} at step {step}: training stopped, and any earlier checkpoint is"
             " kept. Try a lower optimizer.learning_rate."
         )

@@ -25,6 +25,12 @@ class Recipe:
     num_classes: int
     mutual_weight: float = 1.0
     label_smoothing: float = 0.0
+    dropout: float = 0.0
+    micro_batches: int = 1
+
+    @property
+    def mode(self) -> Mode:
+        return Mode(training=True, pooled_axes=(devices.AXIS,), dropout=self.dropout)
 
 
 class TrainState(NamedTuple):
@@ -79,10 +85,9 @@ def seed_keys(seed: int | jax.Array) -> jax.Array:
 def learner(recipe: Recipe, state: TrainState, view: int, key: jax.Array) -> Learner:
     """The trunk and head of one view, as that view's augmenter sees them."""
     network, variables = plain_network(recipe.model, state.variables, view)
-    mode = Mode(training=True, pooled_axes=(devices.AXIS,))
 
     def logits(params: Any, images: jax.Array) -> Any:
         own = {**variables, "params": params}
-        return network.apply(own, images, mode, rngs=key, mutable="batch_stats")[0]
+        return network.apply(own, images, recipe.mode, rngs=key, mutable="batch_stats")[0]
 
     return Learner(variables["params"], logits, state.step, devices.mean)

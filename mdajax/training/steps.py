@@ -35,14 +35,7 @@ def train_step(recipe: Recipe, state: TrainState, batch: Batch) -> tuple[TrainSt
     ]
     images, labels = map(jnp.stack, zip(*views, strict=True))
     labels = optax.smooth_labels(labels, recipe.label_smoothing)
-
-    def objective(params: Any) -> tuple[jax.Array, Any]:
-        variables = {**state.variables, "params": params}
-        logits, stats = apply_to_views(recipe.model, variables, images, model_key, (devices.AXIS,))
-        losses = multi_da_loss(logits, labels, state.beta.beta, mutual_weight=recipe.mutual_weight)
-        return losses.sum(0).mean(), (stats, losses.mean(1), view_fit(logits, labels).mean(1))
-
-    gradients, (stats, losses, fit) = jax.grad(objective, has_aux=True)(state.params)
+    gradients, stats, losses, fit = _accumulate(recipe, state, images, labels, model_key)
     gradients, losses, fit = devices.mean((gradients, losses, fit))
     updates, optimizer = recipe.optimizer.update(gradients, state.optimizer, state.params)
     state = state._replace(
@@ -53,6 +46,32 @@ def train_step(recipe: Recipe, state: TrainState, batch: Batch) -> tuple[TrainSt
         beta=recipe.beta.update(fit, state.beta),
     )
     return state, {"loss": losses.sum(), "head_losses": losses, "fit": fit, "beta": state.beta.beta}
+
+
+def _accumulate(
+    recipe: Recipe, state: TrainState, images: jax.Array, labels: jax.Array, key: jax.Array
+) -> tuple[Any, Any, jax.Array, jax.Array]:
+    """Gradients, batch statistics, and each head's loss and fit, averaged over micro-batches."""
+
+    def objective(params: Any, images: jax.Array, labels: jax.Array, key: jax.Array) -> Any:
+        variables = {**state.variables, "params": params}
+        logits, stats = apply_to_views(recipe.model, variables, images, key, recipe.mode)
+        losses = multi_da_loss(logits, labels, state.beta.beta, mutual_weight=recipe.mutual_weight)
+        return losses.sum(0).mean(), (stats, losses.mean(1), view_fit(logits, labels).mean(1))
+
+    def add(totals: Any, part: tuple[jax.Array, ...]) -> tuple[Any, None]:
+        gradients, others = jax.grad(objective, has_aux=True)(state.params, *part)
+        return optax.tree.add_scale(totals, 1 / count, (gradients, *others)), None
+
+    def in_parts(views: jax.Array) -> jax.Array:
+        return views.reshape(len(views), count, -1, *views.shape[2:]).swapaxes(0, 1)
+
+    count, per_head = recipe.micro_batches, state.beta.beta
+    zeros = optax.tree.zeros_like((state.params, state.batch_stats, per_head, per_head))
+    parts = in_parts(images), in_parts(labels), jax.random.split(key, count)
+    if count == 1:  # XLA optimises the inside of a loop less well, even of one round.
+        return add(zeros, tuple(part[0] for part in parts))[0]
+    return jax.lax.scan(add, zeros, parts)[0]
 
 
 def adapt_step(

@@ -81,7 +81,10 @@ def test_every_form_gives_the_same_images_and_is_left_as_it_was(tmp_path, cifar,
         images, labels = coloured_images(20, cifar.num_classes, seed=0)
         np.testing.assert_array_equal(dataset.train.images[:20], images)
         np.testing.assert_array_equal(dataset.train.labels[:20], labels)
-        assert (len(dataset.train), len(dataset.test)) == (20 * len(cifar.binary.train), 103)
+        assert (len(dataset.train), len(dataset.splits["test"])) == (
+            20 * len(cifar.binary.train),
+            103,
+        )
         assert (dataset.class_names[3], dataset.fingerprint()) == ("class 3", fingerprint)
     assert folder_state(tmp_path) == before
 
@@ -173,4 +176,4 @@ def test_a_failed_download_says_what_to_do_and_can_be_retried(served, damage, ca
     with pytest.raises(UserError, match=rf"{cause}.*data\.dir"):
         load_cifar(cifar, None)
     archive.write_bytes(content)
-    assert len(load_cifar(cifar, None).test) == 103
+    assert len(load_cifar(cifar, None).splits["test"]) == 103

@@ -1,23 +1,18 @@
-from itertools import islice
-
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mdajax.data.order import shuffled_batches
+from mdajax.data.order import batch_rows
 
 
-def take(count, *arguments):
-    return np.stack(list(islice(shuffled_batches(*arguments), count)))
+@given(st.integers(33, 99), st.integers(1, 32), st.integers(0, 2**31 - 2))
+def test_each_epoch_and_seed_is_a_new_shuffle_without_repeats(count, batch_size, seed):
+    per_epoch = count // batch_size
 
+    def epoch(number, seed):
+        steps = range(number * per_epoch, (number + 1) * per_epoch)
+        return tuple(np.concatenate([batch_rows(count, batch_size, seed, s) for s in steps]))
 
-@given(st.integers(33, 99), st.integers(1, 32), st.integers(0, 2**31 - 1), st.integers(0, 50))
-def test_starting_late_continues_the_same_order(count, batch_size, seed, start):
-    unbroken = take(start + 9, count, batch_size, seed, 0)
-    np.testing.assert_array_equal(take(9, count, batch_size, seed, start), unbroken[start:])
-
-
-def test_each_epoch_and_seed_is_a_new_shuffle_without_repeats():
-    epochs = [*take(8, 33, 8, 0, 0).reshape(2, 32), take(4, 33, 8, 1, 0).ravel()]
-    assert [len(set(epoch)) for epoch in epochs] == [32] * 3
-    assert len({tuple(epoch) for epoch in epochs}) == 3
+    epochs = [epoch(0, seed), epoch(1, seed), epoch(0, seed + 1)]
+    assert [len(set(rows)) for rows in epochs] == [per_epoch * batch_size] * 3
+    assert len(set(epochs)) == 3

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from mdajax.data.dataset import Examples
-from mdajax.evaluation.accuracy import head_evaluator
+from mdajax.data.pictures import Framing
+from mdajax.evaluation.accuracy import evaluator
 from mdajax.training import devices
 from tests.support import coloured_images, tiny_model
 
@@ -16,6 +17,6 @@ def test_every_example_counts_once_for_every_head(batch_size):
     assert len(set(predictions[0])) > 1
     labels = predictions[0].copy()
     labels[-7:] = (labels[-7:] + 1) % 4
-    evaluate = head_evaluator(model, batch_size)
-    accuracies = evaluate(devices.replicate(variables), Examples(images, labels))
+    evaluate = evaluator(model, batch_size)
+    accuracies = evaluate(devices.replicate(variables), Examples(images, labels), Framing((8, 8)))
     assert accuracies == [96 / 103, (predictions[1] == labels).mean()]

@@ -6,7 +6,7 @@ import pytest
 from mdajax import UserError, default_config, load_config
 from mdajax.experiments.build import build_experiment
 from mdajax.experiments.config_files import shipped_configs
-from tests.support import small_config
+from tests.support import small_config, write_photos
 
 KEY = jax.random.key(0)
 
@@ -70,3 +70,15 @@ def test_a_faulty_config_file_is_explained(tmp_path, source, message):
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(UserError, match=f"(?s){message}"):
         load_config(tmp_path / "mine.py")
+
+
+@pytest.mark.parametrize(("method", "dropout"), [("multi_da", 0), ("baseline1", 0.25)])
+def test_the_imagenet_recipe_drops_out_for_every_method_but_multi_da(tmp_path, method, dropout):
+    for split in "train", "val":
+        write_photos(tmp_path / split, {"a": 8, "b": 8})
+    config = load_config("imagenet")
+    config.data.dir, config.batch_size, config.method = str(tmp_path), 8, method
+    experiment = build_experiment(config)
+    assert (experiment.recipe.dropout, experiment.recipe.label_smoothing) == (dropout, 0.1)
+    assert (experiment.framing.size, experiment.config.crop.padding) == ((160, 160), 0)
+    assert experiment.watched_split == "test"

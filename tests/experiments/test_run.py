@@ -42,7 +42,7 @@ def test_a_run_learns_and_writes_its_folder(finished):
 
 def test_the_saved_model_scores_what_the_result_says(finished, cifar_dir):
     folder, result = finished
-    test = load_dataset("cifar10", str(cifar_dir)).test
+    test = load_dataset("cifar10", str(cifar_dir)).splits["test"]
     logits = load_model(folder / "model")(test.images / 255)
     assert np.mean(np.argmax(logits, 1) == test.labels) == result["accuracy"]
 

@@ -13,12 +13,15 @@ from mdajax.models.convolution import convolve, convolve_for_training
         ((2, 8, 5, 4), 1, 2),
         ((2, 8, 5, 4), 1, 1),
         ((1, 9, 9, 3), 7, 2),
+        ((3, 7, 10, 32), 3, 1),  # Side by side.
+        ((3, 7, 9, 32), 3, 2),
+        ((3, 8, 10, 32), 3, 2),
         ((6, 90, 80, 2), 3, 1),  # Several chunks.
     ],
 )
 def test_gradients_equal_those_of_the_plain_convolution(shape, size, stride):
     random = np.random.RandomState(0)
-    views, kernel = random.randn(2, *shape), random.randn(size, size, shape[-1], 5)
+    views, kernel = random.randn(2, *shape), random.randn(size, size, shape[-1], shape[-1] + 1)
 
     def gradients(conv):
         def objective(views, kernel):

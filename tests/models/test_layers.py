@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mdajax.models.layers import BatchNorm, Mode
+from mdajax.models.layers import BatchNorm, Conv, Mode, halve
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -34,3 +34,16 @@ def test_a_constant_input_stays_finite_with_float32_statistics(dtype):
     assert y.dtype == dtype
     chex.assert_tree_all_finite((y, variables))
     assert {leaf.dtype.name for leaf in jax.tree.leaves(variables)} == {"float32"}
+
+
+def test_groups_agree_with_flax():
+    x = np.random.RandomState(0).randn(2, 7, 8, 6).astype(np.float32)
+    y, variables = Conv(4, stride=2, groups=2).init_with_output(jax.random.key(0), x, Mode())
+    reference = nn.Conv(4, (3, 3), 2, padding=1, feature_group_count=2, use_bias=False)
+    np.testing.assert_allclose(y, reference.apply(variables, x), atol=1e-5)
+
+
+def test_halving_is_average_pooling_that_ignores_the_padding():
+    x = np.random.RandomState(0).randn(2, 5, 8, 3).astype(np.float32)
+    expected = nn.avg_pool(x, (2, 2), (2, 2), "SAME", count_include_pad=False)
+    np.testing.assert_allclose(halve(x), expected, atol=1e-6)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -5,6 +7,7 @@ import numpy as np
 import pytest
 
 from mdajax import UserError
+from mdajax.models import backbones
 from mdajax.models.backbones import find_backbone
 from mdajax.models.layers import Mode
 from mdajax.models.networks import (
@@ -34,6 +37,12 @@ def parameters(model):
         ("wrn28_2", 100, 1_479_220),
         ("wrn40_2", 10, 2_243_546),
         ("wrn28_10", 100, 36_536_884),
+        ("densenet40", 100, 188_092),
+        ("resnext29_2x32d", 100, 3_845_284),
+        ("preact_resnet18", 200, 11_269_640),
+        ("resnet18", 1000, 11_689_512),
+        ("resnet50", 1000, 25_557_032),
+        ("resnet_rs50", 1000, 35_691_912),
     ],
 )
 def test_a_backbone_has_its_reference_parameter_count(name, classes, expected):
@@ -52,6 +61,27 @@ def test_a_backbone_has_its_reference_parameter_count(name, classes, expected):
 )
 def test_blocks_are_shared_as_the_paper_counts_them(name, shared_blocks, expected):
     assert parameters(MultiHead(find_backbone(name)(100), AS_IS, 3, shared_blocks)) == expected
+
+
+def test_resnet_rs_splits_as_the_paper_splits_it():
+    assert parameters(MultiHead(find_backbone("resnet_rs50")(1000), AS_IS, 3, 3)) == 82_317_656
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", backbones._BACKBONES)
+def test_every_backbone_splits_at_every_block_on_odd_sizes(name):
+    stages, views = find_backbone(name)(7), jnp.zeros((2, 3, 37, 50, 3))
+    whole = parameters(Network(stages, AS_IS))
+    counts = []
+    for shared_blocks in range(-1, len(stages) - 1):
+        model = MultiHead(stages, AS_IS, 2, shared_blocks, jnp.bfloat16)
+        variables = jax.eval_shape(model.init, KEY, views[0])
+        logits, _ = jax.eval_shape(partial(apply_to_views, model), variables, views, KEY)
+        assert logits.shape == (2, 2, 3, 7)
+        assert count_parameters(plain_network(model, variables, 1)[1]["params"]) == whole
+        counts.append(count_parameters(variables["params"]))
+    assert counts[0] == 2 * whole
+    assert np.all(np.diff(counts) < 0)
 
 
 @pytest.mark.parametrize("name", ["wrn27_2", "wrn4_1", "wrn28_0", "wrn28-2", "resnet33"])

@@ -10,7 +10,9 @@ import optax
 
 from mdajax import adaptive_beta, augment
 from mdajax.data.dataset import Examples
+from mdajax.data.pictures import Framing
 from mdajax.training import devices
+from mdajax.training.feed import training_batches
 from mdajax.training.optimizers import nesterov_sgd
 from mdajax.training.state import Recipe
 from mdajax.training.steps import Batch, train_step
@@ -57,6 +59,11 @@ def stepper(recipe, count, step=train_step):
     rows = np.arange(16).reshape(count, -1, 1).repeat(len(recipe.augmenters), -1)
     batch = Batch(EXAMPLES.images, EXAMPLES.labels, rows)
     return lambda state: jax.device_get(compiled(jax.device_get(state), batch))
+
+
+def batches_for(recipe, start=0):
+    options = {"batch_size": 8, "num_views": len(recipe.augmenters), "seed": 0}
+    return training_batches(EXAMPLES, Framing(SIZE), steps=range(start, 99), **options)
 
 
 def first(tree):

@@ -8,12 +8,11 @@ import optax
 import pytest
 
 from mdajax import augment
-from mdajax.errors import TrainingDiverged, TrainingInterrupted
+from mdajax.errors import Interrupted, RunFailed
 from mdajax.training.checkpoints import Checkpoints
-from mdajax.training.feed import training_batches
 from mdajax.training.loop import Cadence, train
 from mdajax.training.state import initial_state
-from tests.training.recipes import EXAMPLES, SIZE, adversarial_tint, recipe_of, unchanged
+from tests.training.recipes import SIZE, adversarial_tint, batches_for, recipe_of, unchanged
 
 
 class Recorder:
@@ -31,15 +30,10 @@ class Recorder:
 
 def run(recipe, folder, cadence, observer=None):
     with contextlib.closing(Checkpoints(folder)) as checkpoints:
-        start = checkpoints.resume(initial_state(recipe, 0, SIZE))
-        batches = training_batches(
-            EXAMPLES,
-            batch_size=8,
-            num_views=len(recipe.augmenters),
-            seed=0,
-            start=int(start.state.step),
-        )
-        return train(recipe, start, batches, cadence, checkpoints, observer or Recorder()).state
+        start, observer = checkpoints.resume(initial_state(recipe, 0, SIZE)), observer or Recorder()
+        observer.on_snapshot = checkpoints.save
+        batches = batches_for(recipe, int(start.state.step))
+        return train(recipe, start, batches, cadence, observer).state
 
 
 def saved_steps(folder):
@@ -50,7 +44,7 @@ def test_a_run_stopped_mid_epoch_resumes_exactly_with_its_learned_augmenter(tmp_
     recipe, cadence = recipe_of(augment.mixup, adversarial_tint(period=3)), Cadence(10)
     unbroken = run(recipe, tmp_path / "unbroken", cadence)
     before, after, handler = Recorder(signal_at=4), Recorder(), signal.getsignal(signal.SIGTERM)
-    with pytest.raises(TrainingInterrupted, match="step 5"):
+    with pytest.raises(Interrupted, match="step 5"):
         run(recipe, tmp_path / "broken", cadence, before)
     assert signal.getsignal(signal.SIGTERM) == handler
     chex.assert_trees_all_equal(run(recipe, tmp_path / "broken", cadence, after), unbroken)
@@ -70,6 +64,6 @@ def test_pauses_come_when_due_and_leave_the_result_alone(tmp_path):
 @pytest.mark.parametrize(("poisoned", "found"), [(5, "loss at step 6"), (6, "weights at step 6")])
 def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoints(tmp_path, poisoned, found):
     optimizer = optax.sgd(lambda count: jnp.where(count + 1 == poisoned, jnp.nan, 0.1))
-    with pytest.raises(TrainingDiverged, match=found):
+    with pytest.raises(RunFailed, match=found):
         run(recipe_of(unchanged, optimizer=optimizer), tmp_path, Cadence(10, save_every=2))
     assert saved_steps(tmp_path) == [2, 4]

@@ -1,3 +1,4 @@
+import dataclasses
 from functools import partial
 
 import chex
@@ -11,7 +12,6 @@ from mdajax import augment, fixed_beta
 from mdajax.models.layers import Mode
 from mdajax.models.networks import plain_network
 from mdajax.training import devices
-from mdajax.training.feed import training_batches
 from mdajax.training.state import initial_state
 from mdajax.training.steps import adapt_step, train_step
 from tests.support import DEVICES, tiny_model
@@ -19,6 +19,7 @@ from tests.training.recipes import (
     EXAMPLES,
     SIZE,
     adversarial_tint,
+    batches_for,
     first,
     recipe_of,
     stepper,
@@ -60,6 +61,27 @@ def test_given_the_views_one_device_and_several_agree():
     state = initial_state(recipe, 0, SIZE)
     one, several = (first(stepper(recipe, count)(state)) for count in (1, DEVICES))
     chex.assert_trees_all_close(one, several, atol=1e-5)
+
+
+def test_micro_batches_equal_steps_averaged_over_their_parts():
+    recipe = recipe_of(unchanged, negative, beta=fixed_beta(0.5))
+    state = initial_state(recipe, 0, SIZE)
+    accumulated = first(stepper(dataclasses.replace(recipe, micro_batches=2), 1)(state))
+
+    def on_half(recipe, state, batch, half):
+        return train_step(recipe, state, batch._replace(rows=batch.rows[8 * half :][:8]))
+
+    # One step of SGD is linear in the gradient, so averaging the steps averages the gradients.
+    halves = [first(stepper(recipe, 1, partial(on_half, half=h))(state)) for h in (0, 1)]
+    expected = jax.tree.map(lambda a, b: (a + b) / 2, *halves)
+    chex.assert_trees_all_close(accumulated, expected, atol=1e-5)
+
+
+def test_dropout_changes_the_training_pass():
+    recipes = [recipe_of(unchanged, dropout=rate) for rate in (0.0, 0.5)]
+    state = initial_state(recipes[0], 0, SIZE)
+    without, with_dropout = (stepper(recipe, 1)(state)[1]["loss"] for recipe in recipes)
+    assert abs(without - with_dropout) > 1e-3
 
 
 def test_a_step_uses_the_old_beta_and_then_moves_it_toward_the_fit():
@@ -109,10 +131,7 @@ def test_adapting_changes_its_augmenter_alone_and_alike_on_any_number_of_devices
 
 
 def placed(recipe):
-    batches = training_batches(
-        EXAMPLES, batch_size=8, num_views=len(recipe.augmenters), seed=0, start=0
-    )
-    return devices.replicate(initial_state(recipe, 0, SIZE)), batches
+    return devices.replicate(initial_state(recipe, 0, SIZE)), batches_for(recipe)
 
 
 def test_the_step_compiles_once_and_donates_its_state():

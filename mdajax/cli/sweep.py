@@ -1,0 +1,75 @@
+"""Run one of the paper's tables, or compare the methods on any config."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from mdajax.cli.flags import Parser, add_config_flags, overrides
+from mdajax.errors import RunFailed
+
+
+def run(arguments: Sequence[str]) -> None:
+    parser = _parser()
+    flags = parser.parse(arguments)
+    if not 0 < flags.budget <= 1:
+        parser.error("--budget must be above 0 and at most 1")
+    shard = re.fullmatch(r"(\d+)/(\d+)", flags.shard)
+    if not shard or int(shard[1]) >= int(shard[2]):
+        parser.error("--shard must be INDEX/COUNT with INDEX from 0 to COUNT - 1, such as 0/4")
+    if not all(seed.isdecimal() for seed in flags.seeds):
+        parser.error("--seeds must be whole numbers with commas between them, such as 0,1,2")
+
+    from mdajax.sweeps import runner, tables
+    from mdajax.sweeps.jobs import plan_sweep
+
+    sweep = plan_sweep(
+        flags.plan,
+        flags.workdir.expanduser(),
+        config=flags.config or "",
+        overrides=overrides(flags),
+        rows=flags.rows,
+        columns=flags.columns,
+        seeds=[int(seed) for seed in flags.seeds],
+        budget=flags.budget,
+    )
+    jobs = [] if flags.tables_only else sweep.jobs[int(shard[1]) :: int(shard[2])]
+    if flags.dry_run:
+        print(f"# {tables.title(sweep)}: {len(jobs)} jobs")
+        for job in jobs:
+            commands = runner.pending_commands(sweep, job, flags.corruptions or "IMAGENET_C")
+            lines = [shlex.join(["mdajax", *command]) for command in commands]
+            print(" && ".join(lines) or f"# finished: {job.folder.name}")
+        return
+    if jobs:
+        runner.check_inputs(sweep, jobs, flags.corruptions)
+    failed = runner.run_jobs(sweep, jobs, flags.corruptions)
+    stem = flags.workdir.expanduser() / flags.plan
+    print(f"\n{runner.write_tables(sweep, stem, failed)}\nWrote {stem}.md, .csv and .png.")
+    if failed:
+        raise RunFailed(
+            f"{len(failed)} of {len(jobs)} jobs failed, the first being {failed[0].folder.name}."
+            " Their messages are above; the same command tries them again."
+        )
+
+
+def _parser() -> Parser:
+    def names(text: str) -> list[str]:
+        return [name.strip() for name in text.split(",")]
+
+    parser = Parser("sweep", __doc__, "--plan=NAME --workdir=DIR [--config=CONFIG] ...")
+    add = parser.add_argument
+    add("--plan", required=True, help="table1 to table6, figure3 or compare")
+    add("--workdir", type=Path, default="sweeps", help="for runs and tables (default: sweeps)")
+    add(
+        "--rows", type=names, default=[], help="only these, such as cifar100/wrn28_2 or 'cifar10/*'"
+    )
+    add("--columns", type=names, default=[], help="only these, such as baseline1,multi_da")
+    add("--seeds", type=names, default=[], help="such as 0,1,2 (default: as many as the paper's)")
+    add("--budget", type=float, default=1.0, help="share of the epochs to train for")
+    add("--shard", default="0/1", metavar="INDEX/COUNT", help="this process's part of the jobs")
+    add("--corruptions", default="", metavar="DIR", help="ImageNet-C, for table3")
+    add("--dry-run", action="store_true", help="print each job's command and run nothing")
+    add("--tables-only", action="store_true", help="write the tables from the finished runs")
+    add_config_flags(parser, required=False)
+    return parser

@@ -1,0 +1,68 @@
+"""Random access to the records in TFRecord and ArrayRecord files, without TensorFlow."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from mdajax.errors import damaged_file
+
+
+class Records(Protocol):
+    """A record's place is its file's number and a position that only the format understands."""
+
+    def scan(self, file: int) -> Iterator[tuple[int, bytes]]:
+        """The position and content of each record in a file."""
+
+    def read(self, file: int, position: int) -> bytes:
+        """One record. Safe to call from several threads."""
+
+
+class TFRecords:
+    """Each record is its length, a checksum of that, its content, and a checksum of that."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths = paths
+
+    def scan(self, file: int) -> Iterator[tuple[int, bytes]]:
+        position, end = 0, self._paths[file].stat().st_size
+        while position < end:
+            record = self.read(file, position)
+            yield position, record
+            position += len(record) + 16
+
+    def read(self, file: int, position: int) -> bytes:
+        path = self._paths[file]
+        with path.open("rb") as stream:
+            stream.seek(position)
+            (length,) = struct.unpack("<Q4x", stream.read(12).ljust(12))
+            if position + length + 16 > path.stat().st_size:
+                raise damaged_file(path, "a record runs past its end")
+            return stream.read(length)
+
+
+class ArrayRecords:
+    def __init__(self, paths: Sequence[Path]) -> None:
+        from array_record.python.array_record_module import ArrayRecordReader
+
+        self._paths = paths
+        self._open = lambda file: ArrayRecordReader(str(paths[file]), "readahead_buffer_size:0")
+
+    def scan(self, file: int) -> Iterator[tuple[int, bytes]]:
+        reader = self._open(file)
+        try:
+            if not reader.ok():
+                raise damaged_file(self._paths[file], "not an ArrayRecord file")
+            for position in range(reader.num_records()):
+                yield position, reader.read([position])[0]
+        finally:
+            if reader.ok():
+                reader.close()
+
+    def read(self, file: int, position: int) -> bytes:
+        # Opened for each read: a large data set has more files than a process may keep open.
+        reader = self._open(file)
+        try:
+            return reader.read([position])[0]
+        finally:
+            reader.close()

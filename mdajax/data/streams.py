@@ -1,0 +1,97 @@
+"""Decoding in parallel and ahead of need, through Grain. Memory is flat in the number of images."""
+
+import contextlib
+import os
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from mdajax.data.dataset import Examples
+from mdajax.data.order import batch_rows
+from mdajax.data.pictures import Framing
+
+_MAX_THREADS = 16  # Past this they only wait for the interpreter lock.
+
+
+def in_parallel(load: Callable[[int], Any], indices: range, ahead: int = 64) -> Iterator[Any]:
+    """`load(i)` for each index in order, with up to `ahead` of them prepared by threads."""
+    import grain
+
+    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    options = grain.ReadOptions(threads, prefetch_buffer_size=max(ahead, threads))
+    loads = grain.MapDataset.range(indices.start, indices.stop).map(load)
+    with contextlib.closing(iter(loads.to_iter_dataset(options))) as results:
+        # Not `yield from`, which would close the iterator a second time.
+        for result in results:  # noqa: UP028
+            yield result
+
+
+def with_progress(items: Iterator[Any], total: int, label: str) -> Iterator[Any]:
+    """Shows a bar on a terminal, if `items` take more than a moment."""
+    return iter(tqdm(items, label, total, leave=False, delay=1, disable=None))
+
+
+def training_crops(
+    examples: Examples,
+    framing: Framing,
+    *,
+    batch_size: int,
+    share: range,
+    num_views: int,
+    seed: int,
+    steps: range,
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each step, [b, N, H, W, 3] crops and [b] labels of the `share` of its batch.
+
+    An image is decoded once for all its views. Its crops follow from the seed, the step and its
+    place in the whole batch, so neither resuming nor the number of hosts changes them.
+    """
+
+    def load(index: int) -> tuple[list[np.ndarray], int]:
+        step, place = divmod(index, len(share))
+        row = batch_rows(len(examples), batch_size, seed, step)[share[place]]
+        picture = examples.picture(row, framing.min_side)
+        draws = random.Random(f"{seed} {step} {share[place]}")
+        return [framing.random_crop(picture, draws) for _ in range(num_views)], examples.labels[row]
+
+    indices = range(steps.start * len(share), steps.stop * len(share))
+    loaded = in_parallel(load, indices, ahead=2 * len(share))
+    for _ in steps:
+        crops, labels = zip(*(next(loaded) for _ in share), strict=True)
+        yield np.array(crops), np.array(labels, np.int32)
+
+
+def centre_crops(examples: Examples, framing: Framing, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """For each row of the [batches, b] `rows`, those images framed for evaluation."""
+    images, flat, framing = examples.images, rows.ravel(), framing.for_evaluation()
+    if isinstance(images, np.ndarray) and framing == Framing(images.shape[1:3]):
+        yield from (images[batch] for batch in rows)
+        return
+
+    def load(index: int) -> np.ndarray:
+        return framing.centre_crop(examples.picture(flat[index], framing.min_side))
+
+    loaded = in_parallel(load, range(rows.size), ahead=2 * rows.shape[1])
+    for batch in rows:
+        yield np.array([next(loaded) for _ in batch])
+
+
+def decode_all(examples: Examples, framing: Framing) -> Examples:
+    """The examples with their images framed for evaluation, in one array."""
+    if isinstance(examples.images, np.ndarray):
+        return examples
+    images = np.empty((len(examples), *framing.size, 3), np.uint8)
+
+    def load(chunk: int) -> int:
+        # In chunks, since a small image decodes faster than it can be handed to a thread.
+        for row in range(len(examples))[256 * chunk :][:256]:
+            images[row] = framing.centre_crop(examples.picture(row, framing.min_side))
+        return chunk
+
+    chunks = range(-(-len(examples) // 256))
+    for _ in with_progress(in_parallel(load, chunks), len(chunks), "Decoding"):
+        pass
+    return Examples(images, examples.labels, examples.groups)

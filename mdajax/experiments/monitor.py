@@ -1,0 +1,56 @@
+"""What happens beside training: the bar, the metrics, evaluations and checkpoints."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from mdajax.evaluation.accuracy import Evaluator
+from mdajax.experiments.build import Experiment
+from mdajax.experiments.run_folder import CHECKPOINT_FOLDER
+from mdajax.reporting.metrics import MetricsLog
+from mdajax.reporting.progress import Progress
+from mdajax.training.checkpoints import Checkpoints, Snapshot
+from mdajax.training.state import TrainState, initial_state
+
+
+class Monitor:
+    """Follows a run on any host, but only a host that has called `open` shows or writes."""
+
+    def __init__(self, experiment: Experiment, evaluate: Evaluator) -> None:
+        self._experiment, self._config, self._evaluate = experiment, experiment.config, evaluate
+        self._is_open = False
+
+    def open(self, folder: Path, stack: contextlib.ExitStack) -> Snapshot:
+        """Takes up the run in `folder` until `stack` closes, and returns where it stands."""
+
+        def opened(resource: Any) -> Any:
+            return stack.enter_context(contextlib.closing(resource))
+
+        experiment = self._experiment
+        self._checkpoints: Checkpoints = opened(Checkpoints(folder / CHECKPOINT_FOLDER))
+        initial = initial_state(experiment.recipe, self._config.seed, experiment.framing.size)
+        start = self._checkpoints.resume(initial)
+        self._log: MetricsLog = opened(MetricsLog(folder, int(start.state.step)))
+        self._progress: Progress = opened(Progress(self._config.steps))
+        self._is_open = True
+        return start
+
+    def on_step(self, step: int, metrics: dict[str, Any], seconds: float) -> None:
+        if self._is_open:
+            speed = step * self._experiment.views_per_step / seconds
+            self._progress.show_step(step, metrics, speed)
+            if step % self._config.log_every_steps == 0 or step in (1, self._config.steps):
+                self._log.write(step, {**metrics, "views_per_second": speed})
+
+    def on_evaluation(self, step: int, state: TrainState) -> list[float]:
+        experiment = self._experiment
+        examples = experiment.dataset.splits[experiment.watched_split]
+        accuracies = self._evaluate(state.variables, examples, experiment.framing)
+        if self._is_open:
+            self._log.write(step, {"head_accuracies": accuracies})
+            self._progress.show_accuracy(accuracies[self._config.selection.head])
+        return accuracies
+
+    def on_snapshot(self, snapshot: Snapshot) -> None:
+        if self._is_open:
+            self._checkpoints.save(snapshot)

@@ -1,0 +1,35 @@
+"""Choosing the head before the full run, as in section III.B of Hu et al. (2022)."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mdajax.experiments.build import Experiment, build_experiment
+from mdajax.experiments.run_folder import SELECTION_FOLDER
+from mdajax.experiments.settings import from_fields, to_fields
+
+_VALIDATION_SHARE = 0.2
+
+
+def selection_trials(experiment: Experiment) -> list[Experiment]:
+    """Runs of as many epochs on one 80/20 split, each with its own seed and without test data."""
+    config, dataset = experiment.config, experiment.dataset
+    training_only = dataclasses.replace(dataset, splits={"train": dataset.train}, notices=())
+    fields = to_fields(config) | {
+        "selection.runs": 0,
+        "data.validation_share": _VALIDATION_SHARE,
+        "steps": max(1, round(config.steps * (1 - _VALIDATION_SHARE))),
+    }
+    seeds = [(config.seed + 1 + i) % 2**31 for i in range(config.selection.runs)]
+    return [build_experiment(from_fields(fields | {"seed": seed}), training_only) for seed in seeds]
+
+
+def mean_accuracies(
+    trials: list[Experiment], folder: Path, run: Callable[[Experiment, Path], dict[str, Any]]
+) -> list[float] | None:
+    """Each head's mean validation accuracy. Every trial is a run of its own, so each resumes."""
+    results = [run(trial, folder / SELECTION_FOLDER / f"run{i}") for i, trial in enumerate(trials)]
+    return np.mean([r["head_accuracies"] for r in results], axis=0).tolist() if results else None

@@ -1,0 +1,142 @@
+"""Turns a plan, a config and the user's filters into the runs to make."""
+
+import dataclasses
+import fnmatch
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mdajax.errors import UserError, unknown_name
+from mdajax.experiments import run_folder
+from mdajax.experiments.build import checked_config
+from mdajax.experiments.config_files import load_config
+from mdajax.experiments.settings import SETTINGS, from_fields, to_fields
+from mdajax.experiments.views import augmentation_names, build_views
+from mdajax.sweeps.plans import PAPER_PLANS, Cell, Outcome, Plan, compare
+
+CORRUPTIONS_FILE = "corruptions.json"
+
+Fields = Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """One run. Its folder is named after its settings, so plans that share a run make it once."""
+
+    folder: Path
+    fields: Fields = dataclasses.field(compare=False)
+
+    def outcome(self) -> Outcome | None:
+        """The result, if the run has finished."""
+        result, scores = self.folder / run_folder.RESULT_FILE, self.folder / CORRUPTIONS_FILE
+        if not result.exists():
+            return None
+        extra = {"corruptions": json.loads(scores.read_bytes())} if scores.exists() else {}
+        return json.loads(result.read_bytes()) | extra
+
+    def is_trained(self) -> bool:
+        """Whether it has finished on the data in this place. Only the run can tell if it moved."""
+        if not self.outcome():
+            return False
+        saved = json.loads((self.folder / run_folder.CONFIG_FILE).read_bytes())
+        return saved["data"]["dir"] == self.fields["data.dir"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """The chosen cells with a job for each seed, and how they depart from the plan's recipe."""
+
+    plan: Plan
+    config: str
+    cells: Sequence[tuple[Cell, Sequence[Job]]]
+    departures: Sequence[str]
+    is_shortened: bool
+
+    @property
+    def jobs(self) -> list[Job]:
+        """Each once, a seed at a time, so that a whole table exists early."""
+        by_seed = zip(*(jobs for _, jobs in self.cells), strict=True)
+        return list(dict.fromkeys(job for jobs in by_seed for job in jobs))
+
+
+def plan_sweep(
+    name: str,
+    workdir: Path,
+    *,
+    config: str = "",
+    overrides: Fields,
+    rows: Sequence[str] = (),
+    columns: Sequence[str] = (),
+    seeds: Sequence[int] = (),
+    budget: float = 1.0,
+) -> Sweep:
+    """Checks every job's settings, reading no data. Overrides beat the plan, and it the config."""
+    plan = _find_plan(name, config, overrides)
+    config = config or plan.config
+    base, recipe = (to_fields(load_config(c)) for c in (config, plan.config or config))
+    cells = _filter(_filter(plan.cells, "row", rows), "column", columns)
+    _check_overrides(name, cells, overrides)
+    seeds = seeds or ([overrides["seed"]] if "seed" in overrides else plan.seeds)
+
+    chosen, departures, is_shortened = [], set[str](), False
+    for cell in cells:
+        fields = _cell_fields(
+            cell, base, overrides if plan.config else _no_method(overrides), budget
+        )
+        full = _cell_fields(cell, recipe, {}, 1.0)
+        changed = [k for k in fields if fields[k] != full[k] and not SETTINGS[k].incidental]
+        departures |= {f"{k}={fields[k]}" for k in changed if k != "seed"}
+        is_shortened |= "steps" in changed or fields["epochs"] < full["epochs"]
+        chosen.append((cell, [_job(fields | {"seed": s}, workdir) for s in dict.fromkeys(seeds)]))
+    return Sweep(plan, config, chosen, sorted(departures), is_shortened)
+
+
+def _find_plan(name: str, config: str, overrides: Fields) -> Plan:
+    if name in PAPER_PLANS:
+        return PAPER_PLANS[name]
+    if name != "compare":
+        raise unknown_name("plan", name, [*PAPER_PLANS, "compare"])
+    if not config:
+        raise UserError("--plan=compare needs --config, the recipe to compare the methods on.")
+    return compare(augmentation_names(from_fields(to_fields(load_config(config)) | {**overrides})))
+
+
+def _no_method(overrides: Fields) -> Fields:
+    """`compare` has built its rows from the augmentations already."""
+    return {name: value for name, value in overrides.items() if name != "augmentations"}
+
+
+def _filter(cells: Sequence[Cell], axis: str, patterns: Sequence[str]) -> Sequence[Cell]:
+    names = list(dict.fromkeys(getattr(cell, axis) for cell in cells))
+    matches = [fnmatch.filter(names, pattern) for pattern in patterns or ["*"]]
+    if [] in matches:
+        raise unknown_name(axis, patterns[matches.index([])], names)
+    return [cell for cell in cells if any(getattr(cell, axis) in found for found in matches)]
+
+
+def _check_overrides(plan: str, cells: Sequence[Cell], overrides: Fields) -> None:
+    free = {"epochs", "augmentations"} if plan == "compare" else {"epochs"}
+    for name in sorted(overrides.keys() - free):
+        if len({cell.settings[name] for cell in cells if name in cell.settings}) > 1:
+            raise UserError(
+                f"{plan} varies {name}, so --config.{name} would make its cells alike. Leave it"
+                " out, or narrow the plan with --rows or --columns."
+            )
+
+
+def _cell_fields(cell: Cell, base: Fields, overrides: Fields, budget: float) -> dict[str, Any]:
+    epochs = min(base["epochs"], cell.settings.get("epochs", base["epochs"]))
+    fields = {**base, **cell.settings, "epochs": epochs, **overrides}
+    heads = len(build_views(from_fields(fields)))
+    fields["epochs"] = round(fields["epochs"] * budget, 9)
+    # Here `steps` is a single-view budget too, so that every method sees as much data.
+    fields["steps"] = fields["steps"] and max(1, round(fields["steps"] * budget) // heads)
+    if heads == 1:
+        fields |= {"selection.head": 0, "selection.runs": 0}
+    return to_fields(checked_config(from_fields(fields)))
+
+
+def _job(fields: Fields, workdir: Path) -> Job:
+    settings = {name: value for name, value in fields.items() if not SETTINGS[name].incidental}
+    return Job(workdir / run_folder.folder_named_after(settings), fields)

@@ -1,0 +1,83 @@
+"""Runs a sweep's jobs, each in a process of its own so that no failure can end the sweep."""
+
+import contextlib
+import subprocess
+import sys
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import filelock
+
+from mdajax.data.sources import data_path
+from mdajax.errors import Interrupted, UserError
+from mdajax.experiments.config_files import load_config
+from mdajax.experiments.run_folder import MODEL_FOLDER
+from mdajax.experiments.settings import to_fields
+from mdajax.files import write_atomically
+from mdajax.sweeps import plots, tables
+from mdajax.sweeps.jobs import CORRUPTIONS_FILE, Job, Sweep
+from mdajax.training.signals import deferred_signals
+
+
+def pending_commands(sweep: Sweep, job: Job, corruptions: str) -> list[list[str]]:
+    """The `mdajax` commands that the job still needs."""
+    commands = []
+    if not job.is_trained():
+        base = to_fields(load_config(sweep.config))
+        changes = [f"--config.{k}={v}" for k, v in job.fields.items() if v != base[k]]
+        commands.append(["train", f"--config={sweep.config}", f"--workdir={job.folder}", *changes])
+    scores = job.folder / CORRUPTIONS_FILE
+    if sweep.plan.needs_corruptions and not scores.exists():
+        model = f"--model={job.folder / MODEL_FOLDER}"
+        commands.append(
+            ["evaluate", model, f"--data={corruptions}", "--corruptions", f"--output={scores}"]
+        )
+    return commands
+
+
+def check_inputs(sweep: Sweep, jobs: Sequence[Job], corruptions: str) -> None:
+    """Refuses now what would otherwise fail in every job, or only after days of training."""
+    unfinished = [job for job in jobs if pending_commands(sweep, job, corruptions)]
+    for directory in {job.fields["data.dir"] for job in unfinished}:
+        data_path(directory)
+    is_found = corruptions and Path(corruptions).expanduser().is_dir()
+    if unfinished and sweep.plan.needs_corruptions and not is_found:
+        raise UserError("This plan needs --corruptions=DIR, the folder that holds ImageNet-C.")
+
+
+def run_jobs(sweep: Sweep, jobs: Sequence[Job], corruptions: str) -> list[Job]:
+    """Returns the jobs that failed."""
+    failed = []
+    for number, job in enumerate(jobs, 1):
+        commands = pending_commands(sweep, job, corruptions)
+        status = "" if commands else ", already finished"
+        print(f"\nJob {number} of {len(jobs)}: {job.folder.name}{status}", flush=True)
+        if not all(map(_succeeds, commands)):
+            failed.append(job)
+    return failed
+
+
+def _succeeds(command: Sequence[str]) -> bool:
+    with deferred_signals() as signals:
+        process = subprocess.Popen([sys.executable, "-m", "mdajax", *command])
+        while process.poll() is None and not signals:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(0.2)
+        if signals:
+            process.terminate()  # It saves a checkpoint first.
+            process.wait()
+            raise Interrupted(signals[0], "The sweep stopped.")
+    return process.returncode == 0
+
+
+def write_tables(sweep: Sweep, stem: Path, failed: Collection[Job]) -> str:
+    """Writes `stem` as .md, .csv and .png, and returns the Markdown."""
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    # Shards that end together take turns, so that the last to write has seen every result.
+    with filelock.FileLock(stem.parent / ".tables.lock"):
+        entries = tables.collect(sweep, failed)
+        markdown = tables.to_markdown(sweep, entries)
+        write_atomically(stem.with_suffix(".md"), markdown.encode())
+        write_atomically(stem.with_suffix(".csv"), tables.to_csv(sweep, entries).encode())
+        write_atomically(stem.with_suffix(".png"), plots.to_png(sweep, entries))
+    return markdown

@@ -1,0 +1,73 @@
+"""Two real processes on loopback, against one process with as many devices."""
+
+import json
+import signal
+import socket
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from tests.cli.test_train import wait_for
+from tests.support import run_python, small_flags, start_python, write_photos
+
+pytestmark = pytest.mark.slow
+
+
+def start_hosts(flags, folder, second_flags=()):
+    """The second host has a folder of its own, as it would without a shared disk."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--num-processes=2"
+    own_flags = [f"--workdir={folder}"], [f"--workdir={folder}-unused", *second_flags]
+    return [
+        start_python("-m", "mdajax.main", *flags, *meeting, f"--process-id={i}", *own, devices=2)
+        for i, own in enumerate(own_flags)
+    ]
+
+
+def finish(hosts):
+    try:
+        return [(*host.communicate(timeout=300), host.returncode) for host in hosts]
+    finally:
+        for host in hosts:
+            host.kill()
+
+
+def weights(folder):
+    arrays = safetensors.numpy.load_file(folder / "model/weights.safetensors")
+    return np.concatenate([arrays[name].ravel() for name in sorted(arrays)])
+
+
+@pytest.mark.parametrize("source", ["resident", "streamed"])
+def test_two_hosts_train_as_one_with_all_their_devices(cifar_dir, tmp_path, source):
+    photos = write_photos(tmp_path / "photos", {"a": 11, "b": 12, "c": 13})
+    streamed = {"data.name": "folder", "data.dir": photos, "data.image_size": 16}
+    flags = small_flags(cifar_dir, {"steps": 5} | (streamed if source == "streamed" else {}))
+    (first, errors, code), (second, _, other_code) = finish(start_hosts(flags, tmp_path / "two"))
+    assert (code, other_code) == (0, 0), errors
+    assert "4 x cpu on 2 hosts" in first
+    assert "Accuracy" not in second
+    assert not (tmp_path / "two-unused").exists()
+    alone = run_python("-m", "mdajax.main", *flags, f"--workdir={tmp_path / 'one'}", devices=4)
+    assert alone.returncode == 0, alone.stderr
+    np.testing.assert_allclose(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-4)
+    one, two = (json.loads((tmp_path / f"{n}/result.json").read_text()) for n in ("one", "two"))
+    assert one["head_accuracies"] == two["head_accuracies"]
+
+
+def test_a_signal_to_one_host_stops_both_and_they_resume_exactly(cifar_dir, tmp_path):
+    flags = small_flags(cifar_dir, {"steps": 60, "augmentations": "mixup"})
+    hosts, log = start_hosts(flags, tmp_path / "broken"), tmp_path / "broken/metrics.jsonl"
+    wait_for(hosts[0], lambda: log.exists() and log.stat().st_size)
+    hosts[1].send_signal(signal.SIGTERM)
+    assert [code for *_, code in finish(hosts)] == [128 + signal.SIGTERM] * 2
+    assert "Resuming" in finish(start_hosts(flags, tmp_path / "broken"))[0][0]
+    finish(start_hosts(flags, tmp_path / "whole"))
+    np.testing.assert_array_equal(weights(tmp_path / "broken"), weights(tmp_path / "whole"))
+
+
+def test_hosts_with_different_settings_all_refuse(cifar_dir, tmp_path):
+    hosts = start_hosts(small_flags(cifar_dir), tmp_path / "run", ["--config.seed=1"])
+    for _, errors, code in finish(hosts):
+        assert code == 2
+        assert "settings or data differ" in errors

@@ -1,0 +1,81 @@
+import io
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from mdajax.data.pictures import Framing, decode
+
+
+def encoded(picture, file_format="PNG", **options):
+    content = io.BytesIO()
+    picture.save(content, file_format, **options)
+    return content.getvalue()
+
+
+def test_a_rotated_photo_comes_out_upright():
+    picture, exif = Image.new("RGB", (40, 20)), Image.Exif()
+    picture.paste("white", (0, 0, 20, 20))
+    exif[0x0112] = 6
+    upright = np.asarray(decode(encoded(picture, "JPEG", exif=exif)))
+    assert upright.shape == (40, 20, 3)
+    assert upright[:15].min() > 240
+    assert upright[25:].max() < 15
+
+
+@pytest.mark.parametrize(
+    ("mode", "value", "file_format", "expected"),
+    [
+        ("L", 100, "PNG", (100, 100, 100)),
+        ("I;16", 0x8000, "PNG", (128, 128, 128)),
+        ("1", 1, "PNG", (255, 255, 255)),
+        ("RGBA", (255, 0, 0, 0), "PNG", (255, 255, 255)),
+        ("LA", (0, 128), "PNG", (127, 127, 127)),
+        ("CMYK", (255, 0, 0, 0), "JPEG", (0, 255, 255)),
+    ],
+)
+def test_every_mode_gives_the_right_rgb(mode, value, file_format, expected):
+    picture = decode(encoded(Image.new(mode, (8, 8), value), file_format))
+    np.testing.assert_allclose(picture.getpixel((4, 4)), expected, atol=1)
+
+
+def test_unreadable_and_enormous_files_raise_value_error():
+    whole = encoded(Image.effect_noise((64, 64), 50), "JPEG")
+    with pytest.raises(ValueError, match="truncated"):
+        decode(whole[:-500])
+    with pytest.raises(ValueError, match="not an image"):
+        decode(b"<html>")
+    with pytest.raises(ValueError, match="exceeds limit"):
+        decode(b"P6 50000 50000 255\n")
+
+
+def test_evaluation_takes_the_centre_of_the_short_side():
+    picture = Image.new("RGB", (400, 160))
+    picture.paste("white", (130, 10, 270, 150))
+    crop = Framing((70, 70), crop_share=0.875).centre_crop(picture)
+    assert crop[1:-1, 1:-1].min() > 250
+    assert Framing((70, 70)).centre_crop(picture)[0].max() == 0
+
+
+def test_a_picture_of_the_right_size_is_untouched():
+    pixels = np.random.RandomState(0).randint(0, 256, (9, 14, 3), np.uint8)
+    np.testing.assert_array_equal(Framing((9, 14)).centre_crop(Image.fromarray(pixels)), pixels)
+
+
+@given(st.integers(1, 300), st.integers(1, 300), st.integers(0, 999))
+def test_any_shape_of_picture_can_be_cropped(width, height, seed):
+    framing, picture = Framing((16, 24), 0.875, 0.08), Image.new("RGB", (width, height), "red")
+    for crop in framing.random_crop(picture, random.Random(seed)), framing.centre_crop(picture):
+        np.testing.assert_array_equal(crop, np.broadcast_to([255, 0, 0], (16, 24, 3)))
+
+
+def test_random_boxes_cover_the_usual_areas_and_aspects():
+    x, y = np.meshgrid(range(256), range(256))
+    ramps, draws = Image.fromarray(np.uint8(np.dstack([x, y, x]))), random.Random(0)
+    crops = np.array([Framing((64, 64), 1, 0.08).random_crop(ramps, draws) for _ in range(300)])
+    width, height, _ = np.ptp(crops, axis=(1, 2)).T / 252
+    assert 0.07 < (width * height).min() < 0.11 < 0.9 < (width * height).max()
+    assert 0.72 < (width / height).min() < 0.8 < 1.25 < (width / height).max() < 1.38

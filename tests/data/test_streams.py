@@ -1,0 +1,54 @@
+import dataclasses
+import time
+
+import numpy as np
+import pytest
+
+from mdajax import UserError
+from mdajax.data.folders import load_folder
+from mdajax.data.pictures import Framing
+from mdajax.data.streams import training_crops
+from tests.support import write_photos
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return load_folder(write_photos(tmp_path, {"0red": 6, "1green": 6, "2blue": 5})).train
+
+
+def stream(photos, share=range(4), steps=range(9)):
+    options = {"batch_size": 4, "num_views": 2, "seed": 0, "share": share, "steps": steps}
+    return training_crops(photos, Framing((16, 16), 0.875, 0.08), **options)
+
+
+def stacked(batches):
+    return [np.stack(arrays) for arrays in zip(*batches, strict=True)]
+
+
+def test_each_view_has_its_own_crop_of_the_labelled_image(photos):
+    crops, labels = stacked(stream(photos))
+    assert crops.shape == (9, 4, 2, 16, 16, 3)
+    assert np.all(crops.mean((3, 4)).argmax(-1) == labels[..., None])
+    assert len(set(map(bytes, crops.reshape(72, -1)))) == 72
+
+
+def test_resuming_and_sharing_among_hosts_change_no_pixel(photos):
+    whole, _ = stacked(stream(photos))
+    part, _ = stacked(stream(photos, share=range(2, 4), steps=range(3, 9)))
+    np.testing.assert_array_equal(part, whole[3:, 2:])
+
+
+def test_reading_stays_a_bounded_way_ahead(photos):
+    reads, images = [], photos.images
+    counted = dataclasses.replace(images, read=lambda place: reads.append(1) or images.read(place))
+    batches = stream(dataclasses.replace(photos, images=counted), steps=range(10**6))
+    next(batches)
+    time.sleep(0.3)
+    assert 4 < len(reads) <= 4 + 16
+
+
+def test_a_file_that_cannot_be_decoded_is_named(photos, tmp_path):
+    (tmp_path / "1green/1green_2.JPEG").write_text("")
+    with pytest.raises(UserError, match=r"1green_2\.JPEG is damaged") as caught:
+        list(stream(photos))
+    assert "\n" not in str(caught.value)

@@ -1,0 +1,144 @@
+import csv
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mdajax import load_config
+from mdajax.cli import commands
+from mdajax.experiments.settings import SETTINGS, to_fields
+from mdajax.sweeps import runner
+from mdajax.sweeps.jobs import plan_sweep
+from mdajax.sweeps.plans import PAPER_PLANS
+from tests.support import folder_state, run_python, small_flags
+
+
+@pytest.fixture
+def sweep(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(commands, "prepare_process", lambda: None)
+
+    def run(*flags):
+        code = commands.main(["sweep", f"--workdir={tmp_path}", *flags])
+        return code, *capsys.readouterr()
+
+    return run
+
+
+def jobs_of(plan, **options):
+    return plan_sweep(plan, Path(), **{"overrides": {}} | options).jobs
+
+
+def read_table(path):
+    return {(r["row"], r["column"]): r for r in csv.DictReader(path.read_text().splitlines())}
+
+
+@pytest.mark.parametrize(
+    ("plan", "count"),
+    {"table1": 231, "table2": 7, "table3": 6, "table4": 12, "table5": 24, "figure3": 15}.items(),
+)
+def test_a_plan_has_one_job_for_each_run_of_the_paper(plan, count):
+    assert len(jobs_of(plan)) == count
+
+
+def test_plans_share_their_common_runs():
+    (ours,) = jobs_of("table1", rows=["cifar100/wrn28_2"], columns=["multi_da"], seeds=[0])
+    assert ours.fields == to_fields(load_config("cifar"))
+    assert all(ours in jobs_of(plan) for plan in ("table4", "table5", "table6", "figure3"))
+    assert set(jobs_of("table3")) < set(jobs_of("table2"))
+
+
+def test_table1s_last_row_is_the_tiny_imagenet_config():
+    (job,) = jobs_of("table1", rows=["tiny*"], columns=["multi_da"], seeds=[0])
+    shipped = to_fields(load_config("tiny_imagenet"))
+    assert all(job.fields[k] == v for k, v in shipped.items() if not SETTINGS[k].incidental)
+
+
+def test_each_published_mce_is_the_mean_of_its_column():
+    figures = np.array([float(cell.published) for cell in PAPER_PLANS["table3"].cells])
+    mce, *corruptions = figures.reshape(14, 6)
+    np.testing.assert_allclose(np.mean(corruptions, 0), mce, atol=0.06)
+
+
+def test_a_budget_in_steps_is_equal_in_views():
+    overrides = {"steps": 12, "augmentations": "mixup,cutmix", "selection.head": 1}
+    jobs = jobs_of("compare", config="quickstart", overrides=overrides, seeds=[0], budget=0.5)
+    assert [job.fields["steps"] for job in jobs] == [6, 6, 6, 6, 6, 3]
+
+
+def test_shards_list_every_job_once_and_a_dry_run_writes_nothing(sweep, tmp_path):
+    def listed(*flags):
+        return sweep("--plan=table6", "--dry-run", "--config.data.dir=a b;c", *flags)[1]
+
+    whole = listed().splitlines()[1:]
+    parts = [line for i in range(5) for line in listed(f"--shard={i}/5").splitlines()[1:]]
+    assert sorted(parts) == sorted(whole)
+    assert len(set(whole)) == 24
+    assert "--config.data.dir=a b;c" in shlex.split(whole[0])
+    assert not list(tmp_path.iterdir())
+
+
+def test_tables_hold_the_statistics_the_labels_and_the_failures(sweep, tmp_path, monkeypatch):
+    errors, calls = {"randaugment": 0.3, "mixup": 0.2, "cutmix": 0.4}, []
+
+    def pretend_to_train(command):
+        flags = dict(flag.split("=") for flag in command[1:])
+        calls.append(flags)
+        error = errors.get(flags["--config.augmentations"])
+        if error:
+            accuracy = 1 - error - 0.02 * int(flags.get("--config.seed", 0))
+            folder = Path(flags["--workdir"])
+            folder.mkdir(parents=True)
+            (folder / "result.json").write_text(json.dumps({"accuracy": accuracy, "split": "test"}))
+            (folder / "config.json").write_text(json.dumps({"data": {"dir": ""}}))
+        return bool(error)
+
+    monkeypatch.setattr(runner, "_succeeds", pretend_to_train)
+    flags = "--plan=table1", "--rows=cifar100/wrn28_2", "--columns=none,*ix*,rand*", "--budget=0.01"
+    code, _, complaint = sweep(*flags)
+    assert (code, len(calls), calls[0]["--config.epochs"]) == (1, 12, "6.0")
+    assert "3 of 12 jobs failed" in complaint
+    markdown = (tmp_path / "table1.md").read_text()
+    assert "| failed (paper: 24.2 ± 0.2) | 32.00 ± 2.00 (paper: 20.5 ± 0.2) |" in markdown
+    assert "| 22.00 ± 2.00 (paper: 20.5 ± 0.2) |\n" in markdown
+    assert all(text in markdown for text in ("(shortened)", "epochs=6.0", "Chosen on test error"))
+    best = read_table(tmp_path / "table1.csv")["cifar100/wrn28_2", "Best Single DA*"]
+    assert (best["mean"], best["shortened"]) == ("22.0", "True")
+    assert (tmp_path / "table1.png").read_bytes().startswith(b"\x89PNG")
+    sweep(*flags)
+    assert [flags["--config.augmentations"] for flags in calls[12:]] == ["none"] * 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--plan=table7", "table1"),
+        ("--plan=compare", "needs --config"),
+        ("--plan=table1 --rows=wrn", "cifar100/wrn28_2"),
+        ("--plan=table1 --config.model.name=wrn10_1", "varies model.name"),
+        ("--plan=table4 --config.model.name=wrn", "Unknown model.name"),
+        ("--plan=table4 --config.data.dir=nowhere", "does not exist"),
+        ("--plan=table4 --shard=4/4", "INDEX/COUNT"),
+        ("--plan=table4 --seeds=a", "whole numbers"),
+        ("--plan=table4 --budget=0", "--budget"),
+        ("--plan=table3", "--corruptions"),
+    ],
+)
+def test_bad_input_is_refused_before_any_job(sweep, flags, message):
+    code, output, errors = sweep(*flags.split())
+    assert (code, output, errors.count("\n")) == (2, "", 1)
+    assert message in errors
+
+
+@pytest.mark.slow
+def test_a_real_sweep_runs_and_is_then_skipped(cifar_dir, tmp_path):
+    command = "-m", "mdajax", "sweep", "--plan=compare", f"--workdir={tmp_path}", "--seeds=0"
+    flags = *small_flags(cifar_dir), "--rows=baseline2,multi_da"
+    outcome = run_python(*command, *flags)
+    assert outcome.returncode == 0, outcome.stderr
+    table = read_table(tmp_path / "compare.csv")
+    assert [(row["runs"], row["views"]) for row in table.values()] == [("1", "240")] * 2
+    before = folder_state(tmp_path / "runs")
+    assert run_python(*command, *flags).stdout.count("already finished") == 2
+    assert folder_state(tmp_path / "runs") == before

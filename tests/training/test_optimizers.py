@@ -1,0 +1,26 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from mdajax.training.optimizers import nesterov_sgd
+
+PARAMS = {"norm1": {"scale": jnp.ones(())}, "linear": {"bias": jnp.ones(())}}
+
+
+def decay_steps(**options):
+    """With no gradient or momentum and a decay of 1, each update is minus the rate."""
+    optimizer = nesterov_sgd(steps=10, learning_rate=2, momentum=0, weight_decay=1, **options)
+    state, zeros = optimizer.init(PARAMS), {"norm1": {"scale": 0.0}, "linear": {"bias": 0.0}}
+    for _ in range(10):
+        updates, state = optimizer.update(zeros, state, PARAMS)
+        yield -updates["linear"]["bias"], -updates["norm1"]["scale"]
+
+
+def test_the_rate_warms_up_over_its_share_and_then_follows_a_cosine():
+    rates, _ = zip(*decay_steps(warmup_share=0.2), strict=True)
+    np.testing.assert_allclose(rates, [0, 1, *(1 + np.cos(np.arange(8) / 8 * np.pi))], atol=1e-6)
+
+
+@pytest.mark.parametrize(("decay_batch_norm", "expected"), [(True, 2), (False, 0)])
+def test_batch_norm_can_be_spared_the_decay(decay_batch_norm, expected):
+    assert next(decay_steps(decay_batch_norm=decay_batch_norm)) == (2, expected)
