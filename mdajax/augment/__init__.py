@@ -3,6 +3,8 @@
 Images are [B, H, W, 3] floats in [0, 1] and labels are [B, C] class probabilities.
 """
 
+from mdajax.augment import teach
+from mdajax.augment.erasing import cutout
 from mdajax.augment.framing import random_crop, random_flip
 from mdajax.augment.magnitudes import EFFICIENTNET, INCREASING, Span
 from mdajax.augment.mixing import cutmix, mixup
@@ -17,10 +19,12 @@ __all__ = [
     "Span",
     "chain",
     "cutmix",
+    "cutout",
     "lift",
     "mixup",
     "one_of",
     "randaugment",
     "random_crop",
     "random_flip",
+    "teach",
 ]

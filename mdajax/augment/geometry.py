@@ -62,10 +62,12 @@ def box_mask(size: Size, centre: jax.Array, extent: jax.Array) -> jax.Array:
     return rows[:, None, None] & columns[:, None]
 
 
-def cut_out(image: jax.Array, side: ArrayLike, centre: jax.Array) -> jax.Array:
-    """Paints a grey square of `side` pixels around `centre`."""
+def cut_out(
+    image: jax.Array, side: ArrayLike, centre: jax.Array, fill: ArrayLike = GREY
+) -> jax.Array:
+    """Paints a square of `side` pixels around `centre`."""
     extent = jnp.full(2, jnp.round(side), jnp.int32)
-    return jnp.where(box_mask((image.shape[0], image.shape[1]), centre, extent), GREY, image)
+    return jnp.where(box_mask((image.shape[0], image.shape[1]), centre, extent), fill, image)
 
 
 def random_pixels(key: jax.Array, count: int, size: Size) -> jax.Array:

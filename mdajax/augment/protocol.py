@@ -38,12 +38,14 @@ class Augmenter(NamedTuple):
         apply: `(state, key, images, labels) -> (images, labels)`.
         update: `(state, key, images, labels, learner) -> (state, metrics)`.
         period: `update` runs before every `period`-th train step; 0 means never.
+        follow: `(state, learner) -> state`, for light bookkeeping at the end of every train step.
     """
 
     init: Callable[[jax.Array, jax.Array, jax.Array, Learner], State]
     apply: Callable[[State, jax.Array, jax.Array, jax.Array], Labelled]
     update: Callable[[State, jax.Array, jax.Array, jax.Array, Learner], tuple[State, Metrics]]
     period: int = 0
+    follow: Callable[[State, Learner], State] = lambda state, learner: state
 
 
 def lift(augment: AugmentFn | Augmenter) -> Augmenter:
@@ -111,7 +113,10 @@ def _combine(
                 images, labels = part.apply(part_state, apply_key, images, labels)
         return tuple(states), metrics
 
-    return Augmenter(init, apply, update, max(periods, default=0))
+    def follow(state: State, learner: Learner) -> State:
+        return tuple(part.follow(own, learner) for part, own in zip(parts, state, strict=True))
+
+    return Augmenter(init, apply, update, max(periods, default=0), follow)
 
 
 def _with_keys(

@@ -106,10 +106,12 @@ def load_cifar(cifar: Cifar, path: Path | None) -> Dataset:
 
     is_binary = layout is cifar.binary
     records = _binary_records if is_binary else _pickled_records
+    parts = {name: parse(records, name) for name in (*layout.train, layout.test)}
+    _check_counts({name: len(labels) for name, (_, labels) in parts.items()}, layout, source)
     return Dataset(
         splits={
-            "train": _join([parse(records, name) for name in layout.train]),
-            "test": _join([parse(records, layout.test)]),
+            "train": _join([parts[name] for name in layout.train]),
+            "test": _join([parts[layout.test]]),
         },
         class_names=parse(_text_names if is_binary else _pickled_names, layout.names),
         size=(32, 32),
@@ -142,6 +144,14 @@ def _locate(cifar: Cifar, path: Path) -> Path | None:
                 return folder
     archives = path, *(path / layout.archive for layout in layouts)
     return next((archive for archive in archives if archive.is_file()), None)
+
+
+def _check_counts(counts: dict[str, int], layout: Layout, source: Path) -> None:
+    """Finds a file cut off between two records. A miniature, with every file small, may pass."""
+    full = dict.fromkeys(layout.train, 50_000 // len(layout.train)) | {layout.test: 10_000}
+    short = [name for name in counts if counts[name] < full[name]]
+    if 0 < len(short) < len(counts):
+        raise damaged_file(source / short[0], f"{counts[short[0]]:,} of {full[short[0]]:,} images")
 
 
 def _binary_records(cifar: Cifar, content: bytes) -> tuple[np.ndarray, np.ndarray]:

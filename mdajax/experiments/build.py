@@ -7,14 +7,13 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from mdajax import beta
-from mdajax.augment.protocol import Augmenter
 from mdajax.data.dataset import Dataset
 from mdajax.data.pictures import Framing
 from mdajax.data.sources import find_reader, load_dataset
 from mdajax.data.splits import hold_out
 from mdajax.errors import UserError
 from mdajax.experiments.settings import from_fields, to_fields
-from mdajax.experiments.views import MIXING, augmentation_names, build_views
+from mdajax.experiments.views import MIXING, augmentation_names, build_augmenters, head_names
 from mdajax.models.backbones import Backbone, find_backbone
 from mdajax.models.networks import MultiHead, Normalization
 from mdajax.training import devices
@@ -50,7 +49,7 @@ def checked_config(config: ConfigDict) -> ConfigDict:
     config = from_fields(to_fields(config))
     config.augmentations = ",".join(augmentation_names(config))
     find_reader(config.data.name)
-    _check_heads(config, find_backbone(config.model.name), len(build_views(config)))
+    _check_heads(config, find_backbone(config.model.name), len(head_names(config)))
     return config
 
 
@@ -65,11 +64,11 @@ def build_experiment(config: ConfigDict, dataset: Dataset | None = None) -> Expe
     framing = _framing(config, dataset)
     if framing.size != dataset.size:
         config.crop.padding = 0  # Photos are cropped as they are decoded.
-    head_names, augmenters = zip(*build_views(config), strict=True)
-    if len(head_names) == 1:
+    heads = head_names(config)
+    if len(heads) == 1:
         config.selection.runs = 0  # There is nothing to choose.
-    config.steps = _count_steps(config, len(dataset.train), len(head_names))
-    return Experiment(config, dataset, framing, _recipe(config, dataset, augmenters), head_names)
+    config.steps = _count_steps(config, len(dataset.train), len(heads))
+    return Experiment(config, dataset, framing, _recipe(config, dataset), heads)
 
 
 def _framing(config: ConfigDict, dataset: Dataset) -> Framing:
@@ -80,7 +79,8 @@ def _framing(config: ConfigDict, dataset: Dataset) -> Framing:
     return Framing(size, _PHOTO_CROP_SHARE, config.crop.min_area)
 
 
-def _recipe(config: ConfigDict, dataset: Dataset, augmenters: tuple[Augmenter, ...]) -> Recipe:
+def _recipe(config: ConfigDict, dataset: Dataset) -> Recipe:
+    augmenters = build_augmenters(config, dataset)
     model = MultiHead(
         find_backbone(config.model.name)(dataset.num_classes),
         Normalization(dataset.mean, dataset.std),

@@ -1,4 +1,4 @@
-"""What happens beside training: the bar, the metrics, evaluations and checkpoints."""
+"""What happens beside training: the bar, the metrics, evaluations, pictures and checkpoints."""
 
 import contextlib
 from pathlib import Path
@@ -6,9 +6,13 @@ from typing import Any
 
 from mdajax.evaluation.accuracy import Evaluator
 from mdajax.experiments.build import Experiment
-from mdajax.experiments.run_folder import CHECKPOINT_FOLDER
+from mdajax.experiments.run_folder import CHECKPOINT_FOLDER, PICTURE_FOLDER
+from mdajax.experiments.teaching import learned_params, sample_grid
+from mdajax.files import write_atomically
+from mdajax.reporting.grids import grid_png
 from mdajax.reporting.metrics import MetricsLog
 from mdajax.reporting.progress import Progress
+from mdajax.training import devices
 from mdajax.training.checkpoints import Checkpoints, Snapshot
 from mdajax.training.state import TrainState, initial_state
 
@@ -32,7 +36,7 @@ class Monitor:
         start = self._checkpoints.resume(initial)
         self._log: MetricsLog = opened(MetricsLog(folder, int(start.state.step)))
         self._progress: Progress = opened(Progress(self._config.steps))
-        self._is_open = True
+        self._pictures, self._is_open = folder / PICTURE_FOLDER, True
         return start
 
     def on_step(self, step: int, metrics: dict[str, Any], seconds: float) -> None:
@@ -49,8 +53,17 @@ class Monitor:
         if self._is_open:
             self._log.write(step, {"head_accuracies": accuracies})
             self._progress.show_accuracy(accuracies[self._config.selection.head])
+            self._draw_augmenters(step, state)
         return accuracies
 
     def on_snapshot(self, snapshot: Snapshot) -> None:
         if self._is_open:
             self._checkpoints.save(snapshot)
+
+    def _draw_augmenters(self, step: int, state: TrainState) -> None:
+        dataset, framing = self._experiment.dataset, self._experiment.framing
+        for view, own in enumerate(state.augmenters):
+            for params in devices.unreplicate(learned_params(own)):
+                self._pictures.mkdir(exist_ok=True)
+                picture = grid_png(sample_grid(params, dataset, framing))
+                write_atomically(self._pictures / f"view{view}_step{step:07}.png", picture)

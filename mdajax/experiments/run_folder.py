@@ -16,12 +16,14 @@ import mdajax
 from mdajax.errors import UserError
 from mdajax.experiments.build import Experiment
 from mdajax.experiments.settings import SETTINGS, to_fields
+from mdajax.experiments.teaching import teacher_fingerprint
 from mdajax.files import write_json
 from mdajax.reporting.metrics import METRICS_FILE, TENSORBOARD_FOLDER
 from mdajax.training import devices
 
 CONFIG_FILE, RESULT_FILE = "config.json", "result.json"
 CHECKPOINT_FOLDER, MODEL_FOLDER, SELECTION_FOLDER = "checkpoints", "model", "selection"
+PICTURE_FOLDER = "augmenter"
 
 _OUTPUTS = (
     CONFIG_FILE,
@@ -30,6 +32,7 @@ _OUTPUTS = (
     CHECKPOINT_FOLDER,
     MODEL_FOLDER,
     SELECTION_FOLDER,
+    PICTURE_FOLDER,
     TENSORBOARD_FOLDER,
 )
 _LIBRARIES = "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy"
@@ -40,7 +43,8 @@ def describe(experiment: Experiment) -> dict[str, Any]:
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     return {
         **experiment.config.to_dict(),
-        "data_fingerprint": experiment.dataset.fingerprint(),
+        "data_fingerprint": experiment.dataset.fingerprint()
+        + teacher_fingerprint(experiment.config),
         "devices": devices.describe(),
         "versions": {"mdajax": mdajax.__version__, "python": platform.python_version(), **versions},
     }

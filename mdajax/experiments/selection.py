@@ -17,14 +17,18 @@ _VALIDATION_SHARE = 0.2
 def selection_trials(experiment: Experiment) -> list[Experiment]:
     """Runs of as many epochs on one 80/20 split, each with its own seed and without test data."""
     config, dataset = experiment.config, experiment.dataset
+    if not config.selection.runs:
+        return []
     training_only = dataclasses.replace(dataset, splits={"train": dataset.train}, notices=())
     fields = to_fields(config) | {
         "selection.runs": 0,
         "data.validation_share": _VALIDATION_SHARE,
         "steps": max(1, round(config.steps * (1 - _VALIDATION_SHARE))),
     }
+    trial = build_experiment(from_fields(fields), training_only)
     seeds = [(config.seed + 1 + i) % 2**31 for i in range(config.selection.runs)]
-    return [build_experiment(from_fields(fields | {"seed": seed}), training_only) for seed in seeds]
+    configs = (from_fields(to_fields(trial.config) | {"seed": seed}) for seed in seeds)
+    return [dataclasses.replace(trial, config=own) for own in configs]
 
 
 def mean_accuracies(

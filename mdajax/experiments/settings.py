@@ -80,7 +80,8 @@ SETTINGS = {
         choices=("multi_da", "baseline1", "baseline2"),
     ),
     "augmentations": Setting(
-        "randaugment,mixup,cutmix", "Comma-separated names; none is crop and flip only."
+        "randaugment,mixup,cutmix",
+        "Any of randaugment, mixup, cutmix, cutout, teachaugment and none, with commas.",
     ),
     "crop.padding": Setting(4, "Most pixels that a small image is shifted by.", high=256),
     "crop.min_area": Setting(0.08, "Least share of a photo in a random crop.", low=0.01, high=1),
@@ -92,6 +93,21 @@ SETTINGS = {
     ),
     "mixup.alpha": Setting(1.0, "Mixup draws its shares from Beta(alpha, alpha).", low=MIN_ALPHA),
     "cutmix.alpha": Setting(1.0, "CutMix draws its areas from Beta(alpha, alpha).", low=MIN_ALPHA),
+    "cutout.side": Setting(16, "Of Cutout's square, alone or after TeachAugment.", high=2048),
+    "teachaugment.teacher": Setting("", "A saved model; empty is the target's moving average."),
+    "teachaugment.teacher_rate": Setting(0.999, "The moving average's final rate.", high=1),
+    "teachaugment.teacher_weight": Setting(1.0, "Factor on the teacher's loss."),
+    "teachaugment.colour_weight": Setting(10.0, "Factor on the sliced-Wasserstein term."),
+    "teachaugment.non_saturating": Setting(True, "If false, maximise the target's loss directly."),
+    "teachaugment.smoothing": Setting(0.1, "Of the labels in the non-saturating loss.", high=1),
+    "teachaugment.n_inner": Setting(5, "Train steps for each update of the augmenter.", low=1),
+    "teachaugment.learning_rate": Setting(1e-3, "Of the augmenter's AdamW."),
+    "teachaugment.weight_decay": Setting(1e-2, "Of the augmenter's AdamW."),
+    "teachaugment.snapshot_share": Setting(
+        0.05, "Share of the run between replay snapshots; 0 switches replay off.", high=1
+    ),
+    "teachaugment.replay_size": Setting(20, "The most snapshots kept.", low=1, high=1000),
+    "teachaugment.replay_decay": Setting(0.9, "A snapshot's chance over the next one's.", high=1),
     "label_smoothing": Setting(0.0, "Share of each label spread over all classes.", high=1),
     "mutual_weight": Setting(1.0, "Factor on the mutual loss; 0 leaves only the self loss."),
     "beta.schedule": Setting(
@@ -103,6 +119,7 @@ SETTINGS = {
     "optimizer.momentum": Setting(0.9, "Nesterov momentum.", high=1),
     "optimizer.weight_decay": Setting(5e-4, "Coupled L2 decay."),
     "optimizer.decay_batch_norm": Setting(True, "Decay BatchNorm's scales and offsets too."),
+    "optimizer.clip_norm": Setting(0.0, "Limit on the gradient's norm, decay included; 0 is none."),
     "optimizer.warmup_share": Setting(0.0, "Share of the run in which the rate rises.", high=1),
     "selection.head": Setting(0, "The head to export when there is no validation data."),
     "selection.runs": Setting(0, "Runs on an 80/20 split that choose the head first.", high=100),

@@ -8,20 +8,24 @@ from ml_collections import ConfigDict
 from mdajax import augment
 from mdajax.augment.magnitudes import TABLES
 from mdajax.augment.protocol import Augmenter, AugmentFn
+from mdajax.data.dataset import Dataset
 from mdajax.errors import UserError, unknown_name
+from mdajax.experiments.teaching import build_cutout, build_teachaugment
 
 MAX_AUGMENTATIONS = 16
 
-_AUGMENTATIONS: dict[str, Callable[[ConfigDict], AugmentFn | Augmenter]] = {
-    "none": lambda config: lambda key, images, labels: (images, labels),
-    "randaugment": lambda config: partial(
+_AUGMENTATIONS: dict[str, Callable[[ConfigDict, Dataset], AugmentFn | Augmenter]] = {
+    "none": lambda config, dataset: lambda key, images, labels: (images, labels),
+    "randaugment": lambda config, dataset: partial(
         augment.randaugment,
         num_ops=config.randaugment.num_ops,
         magnitude=config.randaugment.magnitude,
         table=TABLES[config.randaugment.table],
     ),
-    "mixup": lambda config: partial(augment.mixup, alpha=config.mixup.alpha),
-    "cutmix": lambda config: partial(augment.cutmix, alpha=config.cutmix.alpha),
+    "mixup": lambda config, dataset: partial(augment.mixup, alpha=config.mixup.alpha),
+    "cutmix": lambda config, dataset: partial(augment.cutmix, alpha=config.cutmix.alpha),
+    "cutout": build_cutout,
+    "teachaugment": build_teachaugment,
 }
 
 #: The augmentations that mix two examples.
@@ -39,16 +43,22 @@ def augmentation_names(config: ConfigDict) -> list[str]:
     return names
 
 
-def build_views(config: ConfigDict) -> list[tuple[str, Augmenter]]:
-    """Each head's name and augmenter. Every view starts with a crop and flip of its own."""
-    named = [(name, _AUGMENTATIONS[name](config)) for name in augmentation_names(config)]
+def head_names(config: ConfigDict) -> tuple[str, ...]:
+    """One name for each head, and so for each view."""
+    names = tuple(augmentation_names(config))
+    return names if config.method == "multi_da" else (config.method,)
+
+
+def build_augmenters(config: ConfigDict, dataset: Dataset) -> tuple[Augmenter, ...]:
+    """One for each head. Every view starts with a crop and flip of its own."""
+    names = augmentation_names(config)
+    parts = [_AUGMENTATIONS[name](config, dataset) for name in names]
     if config.method == "baseline1":
-        named = [(config.method, augment.one_of(*(part for _, part in named)))]
+        parts = [augment.one_of(*parts)]
     elif config.method == "baseline2":
-        mixers = [part for name, part in named if name in MIXING]
-        parts = [part for name, part in named if name not in MIXING]
-        parts += [augment.one_of(*mixers)] if mixers else []
-        named = [(config.method, augment.chain(*parts))]
+        mixers = [part for name, part in zip(names, parts, strict=True) if name in MIXING]
+        others = [part for name, part in zip(names, parts, strict=True) if name not in MIXING]
+        parts = [augment.chain(*others, *([augment.one_of(*mixers)] if mixers else []))]
     base: list[AugmentFn] = [partial(augment.random_crop, padding=config.crop.padding)]
     base += [augment.random_flip] if config.crop.flip else []
-    return [(name, augment.chain(*base, part)) for name, part in named]
+    return tuple(augment.chain(*base, part) for part in parts)

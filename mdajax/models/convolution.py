@@ -1,14 +1,15 @@
 """A 2-D convolution whose gradients are fast on a CPU too."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 _LAYOUT = "NHWC", "HWIO", "NHWC"
-# Output pixels handled at a time, so that their patches stay in the CPU's cache.
-_CHUNK_PIXELS = 16384
+# Values in the patches handled at a time, so that they stay in the CPU's cache.
+_CHUNK_VALUES = 1_200_000
 # With fewer, rearranging the images costs more than it saves.
 _MIN_CHANNELS_SIDE_BY_SIDE = 32
 
@@ -45,8 +46,7 @@ def _backward(
     stride: int, inputs: tuple[jax.Array, jax.Array], dy: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     def on_cpu(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, jax.Array]:
-        by_products = partial(_kernel_gradient, size=len(kernel), stride=stride)
-        dkernel = jax.custom_batching.sequential_vmap(by_products)(x, dy)
+        dkernel = _kernel_gradient(x, dy, len(kernel), stride)
         return _input_gradient(x.shape, kernel, dy, stride), dkernel
 
     def elsewhere(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -94,15 +94,30 @@ def _input_gradient(
 
 def _kernel_gradient(x: jax.Array, dy: jax.Array, size: int, stride: int) -> jax.Array:
     """As matrix products over a few images at a time, which XLA runs faster on a CPU."""
-    count, height, width, features = dy.shape
-    most = max(1, _CHUNK_PIXELS // (height * width))
-    chunk = max(n for n in range(1, most + 1) if count % n == 0)
-    chunks = tuple(array.reshape(-1, chunk, *array.shape[1:]) for array in (x, dy))
-    zero = jnp.zeros((size, size, x.shape[-1], features), jnp.promote_types(x.dtype, jnp.float32))
-    total, _ = jax.lax.scan(
-        lambda total, pair: (total + _correlate(pair[0], pair[1], size, stride), None), zero, chunks
-    )
-    return total.astype(x.dtype)
+
+    @jax.custom_batching.custom_vmap
+    def by_group(x: jax.Array, dy: jax.Array) -> jax.Array:
+        groups, count, height, width, features = dy.shape
+        most = max(1, _CHUNK_VALUES // (height * width * size**2 * max(x.shape[-1], 16)))
+        chunk = max(n for n in range(1, most + 1) if count % n == 0)
+        chunks = [array.reshape(-1, chunk, *array.shape[2:]) for array in (x, dy)]
+
+        def add(i: jax.Array, totals: jax.Array) -> jax.Array:
+            sums = _correlate(chunks[0][i], chunks[1][i], size, stride)
+            return totals.at[i // (count // chunk)].add(sums)
+
+        wide = jnp.promote_types(x.dtype, jnp.float32)
+        zeros = jnp.zeros((groups, size, size, x.shape[-1], features), wide)
+        return jax.lax.fori_loop(0, len(chunks[0]), add, zeros).astype(x.dtype)
+
+    @by_group.def_vmap
+    def as_more_groups(count: int, is_mapped: list[bool], *arrays: jax.Array) -> Any:
+        """Views join the loop over chunks; a loop of their own would copy each one whole."""
+        mapped = (jnp.broadcast_to(array, (count, *array.shape[-5:])) for array in arrays)
+        sums = by_group(*(array.reshape(-1, *array.shape[2:]) for array in mapped))
+        return sums.reshape(count, -1, *sums.shape[1:]), True
+
+    return by_group(x[None], dy[None])[0]
 
 
 def _correlate(x: jax.Array, dy: jax.Array, size: int, stride: int) -> jax.Array:

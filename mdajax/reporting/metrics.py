@@ -62,6 +62,8 @@ class _Events:
     def write(self, step: int, row: dict[str, Any]) -> None:
         event = self._event(wall_time=time.time(), step=step)
         for name, values in row.items():
+            if name.endswith("_by_class"):  # A chart for each class would bury the others.
+                continue
             for index, value in np.ndenumerate(values):
                 event.summary.value.add(tag="/".join([name, *map(str, index)]), simple_value=value)
         self._writer.add_event(event)

@@ -12,7 +12,7 @@ from mdajax.experiments import run_folder
 from mdajax.experiments.build import checked_config
 from mdajax.experiments.config_files import load_config
 from mdajax.experiments.settings import SETTINGS, from_fields, to_fields
-from mdajax.experiments.views import augmentation_names, build_views
+from mdajax.experiments.views import augmentation_names, head_names
 from mdajax.sweeps.plans import PAPER_PLANS, Cell, Outcome, Plan, compare
 
 CORRUPTIONS_FILE = "corruptions.json"
@@ -128,7 +128,7 @@ def _check_overrides(plan: str, cells: Sequence[Cell], overrides: Fields) -> Non
 def _cell_fields(cell: Cell, base: Fields, overrides: Fields, budget: float) -> dict[str, Any]:
     epochs = min(base["epochs"], cell.settings.get("epochs", base["epochs"]))
     fields = {**base, **cell.settings, "epochs": epochs, **overrides}
-    heads = len(build_views(from_fields(fields)))
+    heads = len(head_names(from_fields(fields)))
     fields["epochs"] = round(fields["epochs"] * budget, 9)
     # Here `steps` is a single-view budget too, so that every method sees as much data.
     fields["steps"] = fields["steps"] and max(1, round(fields["steps"] * budget) // heads)

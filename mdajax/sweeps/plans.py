@@ -175,6 +175,21 @@ def _figure3() -> Plan:
     return Plan("Fig. 3: the number of shared blocks", "Error", cells)
 
 
+def _teachaugment() -> Plan:
+    ablations: dict[str, dict[str, Any]] = {
+        "teachaugment": {},
+        "no_teacher": {"teachaugment.teacher_weight": 0.0},
+        "no_colour_term": {"teachaugment.colour_weight": 0.0},
+        "no_smoothing": {"teachaugment.smoothing": 0.0},
+        "no_replay": {"teachaugment.snapshot_share": 0.0},
+        "plain_objective": {"teachaugment.non_saturating": False},
+    }
+    learned = {"augmentations": "teachaugment"}
+    cells = [Cell(name, "error", {"augmentations": name}) for name in ("none", "cutout")]
+    cells += [Cell(row, "error", learned | settings) for row, settings in ablations.items()]
+    return Plan("TeachAugment and its ablations", "Error", cells, "teachaugment")
+
+
 PAPER_PLANS = {
     "table1": _table1(),
     "table2": _table2(),
@@ -183,4 +198,5 @@ PAPER_PLANS = {
     "table5": _table5(),
     "table6": _table6(),
     "figure3": _figure3(),
+    "teachaugment": _teachaugment(),
 }

@@ -114,7 +114,8 @@ def _notes(sweep: Sweep, entries: Sequence[Entry]) -> Iterator[str]:
     )
     if sweep.departures:
         changes = ", ".join(f"`{change}`" for change in sweep.departures)
-        caveat = " The paper's figures are for the full recipe." if sweep.plan.config else ""
+        has_paper = any(entry.published for entry in entries)
+        caveat = " The paper's figures are for the full recipe." if has_paper else ""
         yield f"Differs from `{sweep.plan.config or sweep.config}` in {changes}.{caveat}"
     if any(entry.column == BEST_SINGLE for entry in entries):
         yield "\\* Chosen on test error, as in the paper, so it is optimistic."

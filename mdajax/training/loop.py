@@ -134,7 +134,7 @@ class _Meter:
             now = time.perf_counter()
             self.seconds += now - self._since
             self._since, self._pending = now, None
-            _require_finite(metrics["loss"], "loss", step)
+            _require_finite(metrics, "loss", step)
             self._observer.on_step(step, metrics, self.seconds)
 
 

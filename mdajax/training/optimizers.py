@@ -14,6 +14,7 @@ def nesterov_sgd(
     weight_decay: float,
     warmup_share: float = 0.0,
     decay_batch_norm: bool = True,
+    clip_norm: float = 0.0,
 ) -> optax.GradientTransformation:
     """SGD with Nesterov momentum and coupled L2 decay. The rate rises, then falls on a cosine."""
 
@@ -26,5 +27,6 @@ def nesterov_sgd(
     rate = optax.warmup_cosine_decay_schedule(0, learning_rate, min(warmup, steps - 1), steps)
     return optax.chain(
         optax.add_decayed_weights(weight_decay, is_decayed),
+        optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity(),
         optax.sgd(rate, momentum, nesterov=True),
     )

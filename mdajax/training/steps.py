@@ -45,6 +45,11 @@ def train_step(recipe: Recipe, state: TrainState, batch: Batch) -> tuple[TrainSt
         optimizer=optimizer,
         beta=recipe.beta.update(fit, state.beta),
     )
+    followed = tuple(
+        augmenter.follow(state.augmenters[k], learner(recipe, state, k, model_key))
+        for k, augmenter in enumerate(recipe.augmenters)
+    )
+    state = state._replace(augmenters=followed)
     return state, {"loss": losses.sum(), "head_losses": losses, "fit": fit, "beta": state.beta.beta}
 
 

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mdajax.augment import Span, cutmix, mixup, randaugment, random_crop, random_flip
+from mdajax.augment import Span, cutmix, cutout, mixup, randaugment, random_crop, random_flip
 
 KEY = jax.random.key(0)
 every_augmentation = pytest.mark.parametrize(
-    "augment", [randaugment, mixup, cutmix, random_crop, random_flip]
+    "augment", [randaugment, mixup, cutmix, cutout, random_crop, random_flip]
 )
 
 

@@ -142,6 +142,12 @@ def test_bad_files_are_named(tmp_path, damage, message):
         load_cifar(CIFAR10, tmp_path)
 
 
+def test_a_file_cut_off_between_records_is_noticed_beside_a_whole_one(tmp_path):
+    write_cifar(tmp_path, CIFAR100, test_count=10_000)
+    with pytest.raises(UserError, match=r"train\.bin is damaged or cut off \(20 of 50,000"):
+        load_cifar(CIFAR100, tmp_path)
+
+
 @pytest.fixture
 def served(tmp_path, monkeypatch):
     """CIFAR-10 on a loopback server, its archive there, and an empty cache."""

@@ -24,3 +24,7 @@ def test_the_rate_warms_up_over_its_share_and_then_follows_a_cosine():
 @pytest.mark.parametrize(("decay_batch_norm", "expected"), [(True, 2), (False, 0)])
 def test_batch_norm_can_be_spared_the_decay(decay_batch_norm, expected):
     assert next(decay_steps(decay_batch_norm=decay_batch_norm)) == (2, expected)
+
+
+def test_clipping_counts_the_decay_as_part_of_the_gradient():
+    assert np.hypot(*next(decay_steps(clip_norm=0.5))) == pytest.approx(2 * 0.5)

@@ -1,0 +1,76 @@
+"""Shows what the augmenters of finished TeachAugment runs do, from their last checkpoints.
+
+    python benchmarks/augmenter_effect.py PICTURE.png LABEL=RUN_FOLDER ...
+
+On 1,024 training images, it prints how far each moves the pixels, and the target's loss and
+accuracy without and with it. The picture has the same images under each.
+"""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+from matplotlib.figure import Figure
+
+from mdajax.augment.teach.network import transform
+from mdajax.experiments.build import build_experiment
+from mdajax.experiments.settings import SETTINGS, from_fields, to_fields
+from mdajax.experiments.teaching import learned_params, sample_grid
+from mdajax.models.layers import Mode
+from mdajax.models.networks import plain_network
+from mdajax.training.checkpoints import Checkpoints
+from mdajax.training.state import initial_state
+
+
+def open_run(folder):
+    saved = to_fields(json.loads((folder / "config.json").read_text()))
+    experiment = build_experiment(from_fields({name: saved[name] for name in SETTINGS}))
+    initial = initial_state(experiment.recipe, 0, experiment.framing.size)
+    with contextlib.closing(Checkpoints(folder / "checkpoints")) as checkpoints:
+        return experiment, checkpoints.resume(initial).state
+
+
+def effect(experiment, state, params):
+    network, variables = plain_network(experiment.recipe.model, state.variables, 0)
+
+    def scores(images, labels):
+        logits, _ = network.apply(variables, images, Mode(training=True), mutable="batch_stats")
+        right = logits.argmax(1) == labels.argmax(1)
+        return optax.softmax_cross_entropy(logits, labels).mean(), right.mean()
+
+    @jax.jit
+    def on_batch(key, images, classes):
+        labels = jax.nn.one_hot(classes, experiment.dataset.num_classes)
+        augmented, _ = transform(params, key, images, labels)
+        return abs(augmented - images).mean(), *scores(images, labels), *scores(augmented, labels)
+
+    batches = (experiment.dataset.train[rows] for rows in np.arange(1024).reshape(-1, 128))
+    results = [on_batch(jax.random.key(i), b.images / 255, b.labels) for i, b in enumerate(batches)]
+    return np.mean(results, axis=0)
+
+
+if __name__ == "__main__":
+    output, *runs = sys.argv[1:]
+    print("| Run | Mean pixel change | Target's loss | Its accuracy |\n|---|---|---|---|")
+    strips = {}
+    for label, _, folder in (run.partition("=") for run in runs):
+        experiment, state = open_run(Path(folder))
+        (params,) = learned_params(state.augmenters[0])
+        change, loss, accuracy, new_loss, new_accuracy = effect(experiment, state, params)
+        print(
+            f"| {label} | {change:.3f} | {loss:.2f} to {new_loss:.2f} |"
+            f" {accuracy:.1%} to {new_accuracy:.1%} |"
+        )
+        grid = sample_grid(params, experiment.dataset, experiment.framing)
+        strips |= {"Originals": grid[:1], label: grid[1:3]}
+    figure = Figure(figsize=(10, 1.55 * len(strips) - 0.6), layout="constrained")
+    panels = figure.subplots(len(strips), height_ratios=list(map(len, strips.values())))
+    for axes, (label, strip) in zip(panels, strips.items(), strict=True):
+        axes.imshow(np.vstack([np.hstack(row) for row in strip]).clip(0, 1), interpolation="none")
+        axes.set_title(label, loc="left", fontsize=10)
+        axes.axis("off")
+    figure.savefig(output, dpi=100)

@@ -1,0 +1,91 @@
+"""The augmenter: a colour network, then a geometric one. It starts as the identity."""
+
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from mdajax.augment.teach.transforms import recolour, relaxed_gates, warp_bilinear
+
+_NOISE_SIZE, _PIXEL_WIDTH, _IMAGE_WIDTH = 128, 128, 512
+_GAIN_RANGE, _WARP_RANGE = 0.8, 0.5
+_SLOPE, _DROPOUT = 0.2, 0.8
+# The author's constants. The colour term's weight is calibrated to them, so all data uses them.
+_MEAN, _STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
+
+_HE = nn.initializers.variance_scaling(2 / (1 + _SLOPE**2), "fan_out", "normal")
+_hidden = partial(nn.Dense, use_bias=False, kernel_init=_HE)
+_output = partial(nn.Dense, use_bias=False, kernel_init=nn.initializers.zeros, name="output")
+
+
+def standardise(images: jax.Array) -> jax.Array:
+    """Images in the units of the colour network's input and of the colour term."""
+    return (images - jnp.array(_MEAN)) / jnp.array(_STD)
+
+
+class _Branch(nn.Module):
+    """From a first layer's output: two rounds of BatchNorm, leaky ReLU, dropout and a layer."""
+
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        positions = tuple(range(1, x.ndim - 1))
+        for i, layer in enumerate([_hidden(x.shape[-1], name="hidden"), _output(self.outputs)]):
+            # Over these axes, this is BatchNorm without running statistics.
+            x = nn.LayerNorm(1e-5, reduction_axes=(0, *positions), name=f"norm{i + 1}")(x)
+            x = nn.Dropout(_DROPOUT, positions, deterministic=False)(nn.leaky_relu(x, _SLOPE))
+            x = layer(x)
+        return x
+
+
+def _gates(stage: nn.Module, labels: jax.Array) -> jax.Array:
+    logits = stage.param("gate_logits", nn.initializers.zeros, labels.shape[-1:], jnp.float32)
+    return relaxed_gates(stage.make_rng("gates"), labels @ logits)[:, None, None]
+
+
+class ColourNetwork(nn.Module):
+    """Each pixel's gain and offset, from its colour, the label and the noise."""
+
+    @nn.compact
+    def __call__(
+        self, images: jax.Array, labels: jax.Array, context: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        pixels = _hidden(_PIXEL_WIDTH, name="pixel_input")(standardise(images))
+        pixels += _hidden(_PIXEL_WIDTH, name="label_input")(labels)[:, None, None]
+        by_pixel = _Branch(6, name="pixel")(pixels)
+        by_image = _Branch(2, name="image")(_hidden(_IMAGE_WIDTH, name="input")(context))
+        change = nn.sigmoid(by_pixel + by_image.repeat(3, -1)[:, None, None]) - 0.5
+        change *= _gates(self, labels)[..., None]
+        return 1 + _GAIN_RANGE * change[..., :3], change[..., 3:]
+
+
+class GeometricNetwork(nn.Module):
+    """Each image's warp matrix less the identity, from the label and the noise alone."""
+
+    @nn.compact
+    def __call__(self, labels: jax.Array, context: jax.Array) -> jax.Array:
+        entries = _Branch(6, name="image")(_hidden(_IMAGE_WIDTH, name="input")(context))
+        return _gates(self, labels) * _WARP_RANGE * (nn.sigmoid(entries).reshape(-1, 2, 3) - 0.5)
+
+
+class AugmenterNetwork(nn.Module):
+    """Takes [B, H, W, 3] images and [B, C] labels; returns them augmented, and only recoloured.
+
+    Every call needs a key as `rngs`, and normalises over the batch that it is given.
+    """
+
+    @nn.compact
+    def __call__(self, images: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:
+        noise = jax.random.normal(self.make_rng("noise"), (len(images), _NOISE_SIZE))
+        context = jnp.concatenate([labels, noise], axis=-1)
+        recoloured = recolour(images, *ColourNetwork(name="colour")(images, labels, context))
+        changes = GeometricNetwork(name="geometry")(labels, context)
+        return warp_bilinear(recoloured, changes), recoloured
+
+
+def transform(params: Any, key: jax.Array, images: jax.Array, labels: jax.Array) -> Any:
+    """`AugmenterNetwork` as a plain function of its parameters."""
+    return AugmenterNetwork().apply({"params": params}, images, labels, rngs=key)

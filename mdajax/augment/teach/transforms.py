@@ -1,0 +1,45 @@
+"""The differentiable image operations that the augmenter's networks steer."""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.ndimage import map_coordinates
+
+_GATE_TEMPERATURE = 0.05
+
+
+def triangle_wave(values: jax.Array) -> jax.Array:
+    """The identity on [0, 1], reflected at both ends. Its slope is never 0, unlike clipping's."""
+    phase = values % 2
+    return jnp.where(phase < 1, phase, 2 - phase)
+
+
+def recolour(images: jax.Array, gain: jax.Array, offset: jax.Array) -> jax.Array:
+    """Scales and shifts [B, H, W, 3] images, leaving the black rows and columns of a crop black."""
+    lit = (images != 0).any(-1, keepdims=True)
+    is_picture = lit.any(1, keepdims=True) & lit.any(2, keepdims=True)
+    return triangle_wave(is_picture * (gain * images + offset))
+
+
+def warp_bilinear(images: jax.Array, changes: jax.Array) -> jax.Array:
+    """Warps [B, H, W, 3] images, fading to black at their edges.
+
+    Args:
+        images: the source.
+        changes: [B, 2, 3] matrices less the identity. They take an output position (x, y, 1) to
+            its source, with x and y running from -1 to 1 between the outer edges.
+    """
+    _, height, width, _ = images.shape
+    rows, columns = jnp.arange(height)[:, None], jnp.arange(width)
+    x, y = (2 * columns + 1) / width - 1, (2 * rows + 1) / height - 1
+
+    def warp_channel(channel: jax.Array, change: jax.Array) -> jax.Array:
+        across, down = (change[i, 0] * x + change[i, 1] * y + change[i, 2] for i in range(2))
+        source = [rows + down * height / 2, columns + across * width / 2]
+        return map_coordinates(channel, source, order=1)
+
+    return jax.vmap(jax.vmap(warp_channel, (2, None), 2))(images, changes)
+
+
+def relaxed_gates(key: jax.Array, logits: jax.Array) -> jax.Array:
+    """Nearly 1 with probability sigmoid(logits) and nearly 0 otherwise, but differentiable."""
+    return jax.nn.sigmoid((logits + jax.random.logistic(key, logits.shape)) / _GATE_TEMPERATURE)

@@ -1,0 +1,30 @@
+"""What earlier releases wrote still opens. Never regenerate these fixtures; add new ones."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from mdajax import load_config, load_model, train_and_evaluate
+from mdajax.data.sources import load_dataset
+from tests.support import ROOT
+
+VERSION_1 = ROOT / "tests/fixtures/version1"
+
+
+def test_a_version_1_model_predicts_what_it_did():
+    images = load_dataset("fashion_mini").splits["test"].images[:2] / 255
+    expected = json.loads((VERSION_1 / "logits.json").read_text())
+    np.testing.assert_allclose(load_model(VERSION_1 / "model")(images), expected, atol=1e-4)
+
+
+def test_a_version_1_checkpoint_is_taken_up_and_exports_the_same_model(tmp_path, capsys):
+    folder = shutil.copytree(VERSION_1, tmp_path / "run", ignore=shutil.ignore_patterns("model"))
+    config = load_config("quickstart")
+    config.steps, config.model.shared_blocks = 40, 3
+    result = train_and_evaluate(config, folder)
+    assert "Resuming from step 40" in capsys.readouterr().out
+    weights = "model/weights.safetensors"
+    assert (folder / weights).read_bytes() == (VERSION_1 / weights).read_bytes()
+    assert result["beta"] == pytest.approx(json.loads((VERSION_1 / "beta.json").read_text()))
