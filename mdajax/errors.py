@@ -25,7 +25,8 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> UserError:
     known = list(known)
     close = difflib.get_close_matches(name.lower(), known, n=1)
     hint = f"Did you mean {close[0]!r}? " if close else ""
-    return UserError(f"Unknown {what} {name!r}. {hint}Choose from: {', '.join(known)}.")
+    choices = f"Choose from: {', '.join(known)}." if len(known) <= 20 else "--help lists them all."
+    return UserError(f"Unknown {what} {name!r}. {hint}{choices}")
 
 
 def damaged_file(path: object, cause: object) -> UserError:

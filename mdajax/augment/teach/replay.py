@@ -56,6 +56,7 @@ def apply_replayed(
 
     While nothing is stored, the live parameters take the whole batch at once.
     """
+    images, labels = jnp.asarray(images), jnp.asarray(labels)
     count, chunk = len(images), min(CHUNK, len(images))
     # A short last chunk is filled up from the start, for the sake of its batch statistics.
     rows = (jnp.arange(count + -count % chunk) % count).reshape(-1, chunk)
