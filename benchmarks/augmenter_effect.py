@@ -2,8 +2,8 @@
 
     python benchmarks/augmenter_effect.py PICTURE.png LABEL=RUN_FOLDER ...
 
-On 1,024 training images, it prints how far each moves the pixels, and the target's loss and
-accuracy without and with it. The picture has the same images under each.
+On 1,024 randomly cropped training images, it prints how far each moves the pixels, and the
+target's loss and accuracy without and with it. The picture has the same images under each.
 """
 
 import contextlib
@@ -16,7 +16,9 @@ import numpy as np
 import optax
 from matplotlib.figure import Figure
 
+from mdajax.augment import random_crop
 from mdajax.augment.teach.network import transform
+from mdajax.data.streams import decode_all
 from mdajax.experiments.build import build_experiment
 from mdajax.experiments.settings import SETTINGS, from_fields, to_fields
 from mdajax.experiments.teaching import learned_params, sample_grid
@@ -45,10 +47,13 @@ def effect(experiment, state, params):
     @jax.jit
     def on_batch(key, images, classes):
         labels = jax.nn.one_hot(classes, experiment.dataset.num_classes)
+        images, _ = random_crop(jax.random.fold_in(key, 1), images, labels)
         augmented, _ = transform(params, key, images, labels)
         return abs(augmented - images).mean(), *scores(images, labels), *scores(augmented, labels)
 
-    batches = (experiment.dataset.train[rows] for rows in np.arange(1024).reshape(-1, 128))
+    train = experiment.dataset.train
+    chosen = np.random.RandomState(0).permutation(len(train))[:1024].reshape(-1, 128)
+    batches = (decode_all(train[rows], experiment.framing) for rows in chosen)
     results = [on_batch(jax.random.key(i), b.images / 255, b.labels) for i, b in enumerate(batches)]
     return np.mean(results, axis=0)
 
