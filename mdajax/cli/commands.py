@@ -23,6 +23,8 @@ def main(arguments: Sequence[str]) -> int:
         return _fail(str(stop), 128 + stop.signal_number)
     except KeyboardInterrupt:
         return _fail("Interrupted. Run the same command to resume.", 128 + signal.SIGINT)
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        return 1
     except (RunFailed, OSError) as error:
         return _fail(f"Error: {error}", 1)
     except UserError as error:
