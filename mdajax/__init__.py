@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from mdajax import augment
     from mdajax.beta import BetaSchedule, BetaState, adaptive_beta, fixed_beta, linear_beta
     from mdajax.experiments.config_files import load_config
+    from mdajax.experiments.preview import preview
     from mdajax.experiments.run import train_and_evaluate
     from mdajax.experiments.settings import default_config
+    from mdajax.inference.export import export_model
     from mdajax.inference.saved_model import load_model
     from mdajax.losses import multi_da_loss, view_fit
 
@@ -26,11 +28,13 @@ __all__ = [
     "adaptive_beta",
     "augment",
     "default_config",
+    "export_model",
     "fixed_beta",
     "linear_beta",
     "load_config",
     "load_model",
     "multi_da_loss",
+    "preview",
     "train_and_evaluate",
     "view_fit",
 ]
@@ -41,6 +45,8 @@ _NAMES_BY_MODULE = {
     "experiments.settings": ("default_config",),
     "experiments.config_files": ("load_config",),
     "experiments.run": ("train_and_evaluate",),
+    "experiments.preview": ("preview",),
+    "inference.export": ("export_model",),
     "inference.saved_model": ("load_model",),
 }
 

@@ -32,3 +32,11 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> UserError:
 def damaged_file(path: object, cause: object) -> UserError:
     """The error for a file that cannot be read as what it should be."""
     return UserError(f"{path} is damaged or cut off ({cause}). Replace it with a complete copy.")
+
+
+def missing_extra(purpose: str, extra: str) -> UserError:
+    """The error for an optional part that is not installed."""
+    return UserError(
+        f"{purpose} needs mdajax's {extra!r} extra. Install mdajax again with it, as in:"
+        f" pip install '.[{extra}]'"
+    )

@@ -8,6 +8,7 @@ from hypothesis import settings
 from tests.support import DEVICES, write_cifar
 
 os.environ["NO_GCE_CHECK"] = "true"  # Google's libraries must not look for a cloud.
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 # Some sharding mistakes pass on one device, so the whole suite runs on several.
 jax.config.update("jax_platforms", "cpu")

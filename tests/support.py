@@ -1,5 +1,6 @@
 """Small data, configs and processes that several test modules use."""
 
+import dataclasses
 import hashlib
 import os
 import subprocess
@@ -7,17 +8,21 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 from PIL import Image
 
 from mdajax.data.cifar import CIFAR10
+from mdajax.data.pictures import Framing
 from mdajax.experiments.settings import from_fields
+from mdajax.inference.saved_model import SavedModel
 from mdajax.models.layers import Classifier, Conv
 from mdajax.models.networks import MultiHead, Normalization
 from mdajax.models.resnets import Stem
 
 DEVICES = 4
 ROOT = Path(__file__).parents[1]
+NORMALIZATION = Normalization((0.4, 0.5, 0.6), (0.2, 0.25, 0.3))
 
 
 def coloured_images(count, num_classes, seed, size=(32, 32)):
@@ -108,3 +113,19 @@ def folder_state(folder):
         for path in folder.rglob("*")
         if path.is_file()
     }
+
+
+def random_model(architecture, class_names=("a", "b", "c"), size=(34, 38), **options):
+    """A saved model whose BatchNorm layers all do something."""
+    model = SavedModel(
+        architecture, class_names, Framing(size, 0.875), NORMALIZATION, {}, **options
+    )
+    shapes = jax.eval_shape(model.network.init, jax.random.key(0), np.zeros((1, *size, 3), "f4"))
+    random = np.random.default_rng(0)
+
+    def draw(path, leaf):
+        values = random.random(leaf.shape, np.float32) - 0.5
+        spread = np.float32(3 / np.sqrt(np.prod(leaf.shape[:-1])) if leaf.ndim > 1 else 0.2)
+        return values * spread + (path[-1].key in ("scale", "var"))
+
+    return dataclasses.replace(model, variables=jax.tree.map_with_path(draw, shapes))

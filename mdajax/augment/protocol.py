@@ -34,14 +34,15 @@ class Augmenter(NamedTuple):
     """An augmentation that may have a state and learn, as an optax transformation does.
 
     Attributes:
-        init: `(key, images, labels, learner) -> state`, from an example batch.
+        init: `(key, images, labels, learner) -> state`, from an example batch. Only an augmenter
+            with a `period` may count on a learner.
         apply: `(state, key, images, labels) -> (images, labels)`.
         update: `(state, key, images, labels, learner) -> (state, metrics)`.
         period: `update` runs before every `period`-th train step; 0 means never.
         follow: `(state, learner) -> state`, for light bookkeeping at the end of every train step.
     """
 
-    init: Callable[[jax.Array, jax.Array, jax.Array, Learner], State]
+    init: Callable[..., State]
     apply: Callable[[State, jax.Array, jax.Array, jax.Array], Labelled]
     update: Callable[[State, jax.Array, jax.Array, jax.Array, Learner], tuple[State, Metrics]]
     period: int = 0

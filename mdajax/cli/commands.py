@@ -7,11 +7,18 @@ from collections.abc import Sequence
 import jax
 
 import mdajax
-from mdajax.cli import evaluate, sweep, train
+from mdajax.cli import evaluate, export, predict, preview, sweep, train
 from mdajax.cli.process import prepare_process
 from mdajax.errors import Interrupted, RunFailed, UserError, unknown_name
 
-_COMMANDS = {"train": train, "evaluate": evaluate, "sweep": sweep}
+_COMMANDS = {
+    "train": train,
+    "predict": predict,
+    "evaluate": evaluate,
+    "export": export,
+    "preview": preview,
+    "sweep": sweep,
+}
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -22,7 +29,7 @@ def main(arguments: Sequence[str]) -> int:
     except Interrupted as stop:
         return _fail(str(stop), 128 + stop.signal_number)
     except KeyboardInterrupt:
-        return _fail("Interrupted. Run the same command to resume.", 128 + signal.SIGINT)
+        return _fail("Interrupted. Run the same command to go on.", 128 + signal.SIGINT)
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
         return 1
     except (RunFailed, OSError) as error:

@@ -1,11 +1,9 @@
 """Measure a saved model's accuracy, or its error on corrupted images."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
-import mdajax
-from mdajax.cli.flags import Parser
+from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model
 from mdajax.files import write_json
 
 _MAX_IMAGE_SIZE = 2048
@@ -13,7 +11,7 @@ _MAX_IMAGE_SIZE = 2048
 
 def run(arguments: Sequence[str]) -> None:
     parser = Parser("evaluate", __doc__, "--model=DIR/model --data=FOLDER [--corruptions]")
-    parser.add_argument("--model", required=True, help="a finished run's model folder")
+    add_model_flags(parser)
     parser.add_argument(
         "--data", default="", help="class folders, CIFAR or tiny-ImageNet; its test split if any"
     )
@@ -24,18 +22,16 @@ def run(arguments: Sequence[str]) -> None:
         "--corruptions", action="store_true", help="--data is ImageNet-C, CIFAR-10-C or CIFAR-100-C"
     )
     parser.add_argument("--image-size", type=int, default=0, help="evaluate at this side instead")
-    parser.add_argument("--output", type=Path, help="also write the figures to this JSON file")
+    add_output_flag(parser, ".json", "also write the figures to this JSON file")
     flags = parser.parse(arguments)
     if not flags.data and (flags.corruptions or not flags.data_name):
         parser.error("--data is required")
     if not 0 <= flags.image_size <= _MAX_IMAGE_SIZE:
         parser.error(f"--image-size must be from 1 to {_MAX_IMAGE_SIZE}")
-    if flags.output and (flags.output.is_dir() or not flags.output.parent.is_dir()):
-        parser.error("--output must be a file in a folder that exists")
 
     from mdajax.evaluation.saved import evaluate_corruptions, evaluate_model
 
-    model = mdajax.load_model(flags.model)
+    model = chosen_model(flags)
     if flags.corruptions:
         scores = evaluate_corruptions(model, flags.data, image_size=flags.image_size)
     else:
@@ -50,10 +46,10 @@ def run(arguments: Sequence[str]) -> None:
 def _accuracy_lines(scores: dict[str, Any]) -> Iterator[str]:
     yield from scores["notices"]
     split = "" if scores["split"] == "all" else f" {scores['split']}"
-    height, width = scores["image_size"]
+    (height, width), (low, high) = scores["image_size"], scores["accuracy_interval"]
     yield (
         f"Accuracy {scores['accuracy']:.2%} on {scores['examples_evaluated']:,}{split} images"
-        f" at {height} x {width}"
+        f" at {height} x {width} (95% interval: {low:.1%} to {high:.1%})"
     )
 
 

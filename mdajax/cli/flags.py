@@ -2,13 +2,18 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ml_collections import ConfigDict
 
+import mdajax
 from mdajax.errors import UserError, unknown_name
 from mdajax.experiments.config_files import load_config, shipped_configs
 from mdajax.experiments.settings import SETTINGS, from_fields, parse_field, to_fields
+
+if TYPE_CHECKING:
+    from mdajax.inference.saved_model import SavedModel
 
 _PREFIX = "config."
 
@@ -24,13 +29,43 @@ class Parser(argparse.ArgumentParser):
         raise UserError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
-        flags, strays = self.parse_known_args(arguments)
+        flags, strays = self.parse_known_intermixed_args(arguments)
         for stray in strays:
             if stray.startswith(f"--{_PREFIX}"):
                 name = stray.removeprefix(f"--{_PREFIX}").partition("=")[0]
                 raise unknown_name("config field", name, SETTINGS)
-            self.error(f"unexpected argument {stray!r}; settings go as --config.FIELD=VALUE")
+            hint = "; settings go as --config.FIELD=VALUE" if "config" in flags else ""
+            self.error(f"unexpected argument {stray!r}{hint}")
         return flags
+
+
+def add_model_flags(parser: Parser) -> None:
+    """Adds `--model`, for `chosen_model` to read."""
+    parser.add_argument("--model", required=True, help="a finished run's model folder")
+
+
+def chosen_model(flags: argparse.Namespace) -> "SavedModel":
+    return mdajax.load_model(flags.model)
+
+
+def add_output_flag(parser: Parser, suffix: str, help: str, *, required: bool = False) -> None:
+    """Adds `--output`, checked before any work is done.
+
+    A slip must not cost a photo or a model, so a file is replaced only by one of its own kind.
+    """
+
+    def checked(text: str) -> Path:
+        from mdajax.data.pictures import SUFFIXES
+
+        path = Path(text).expanduser()
+        if not path.parent.is_dir() or (path.exists() and not path.is_file()):
+            raise argparse.ArgumentTypeError("it must be a file in a folder that exists")
+        is_precious = path.suffix.lower() in {*SUFFIXES, ".safetensors"} - {suffix}
+        if is_precious or path.name == "model.json":
+            raise argparse.ArgumentTypeError(f"{text} names an image or a model")
+        return path
+
+    parser.add_argument("--output", type=checked, required=required, metavar="FILE", help=help)
 
 
 def add_config_flags(parser: Parser, *, required: bool = True) -> None:

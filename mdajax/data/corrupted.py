@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from mdajax.data.dataset import Examples
-from mdajax.data.folders import label_files, list_classes
+from mdajax.data.folders import label_files
+from mdajax.data.listing import list_classes
 from mdajax.errors import UserError, damaged_file
 
 SEVERITIES = range(1, 6)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mdajax.data.pictures import Size, decode
+from mdajax.data.pictures import PictureCache, Size, decode
 from mdajax.errors import UserError, damaged_file
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -29,6 +29,7 @@ class EncodedImages:
     lengths: np.ndarray
     read: Callable[[Any], bytes]
     describe: Callable[[Any], str] = str
+    cache: PictureCache | None = None
 
     def __getitem__(self, rows: np.ndarray) -> "EncodedImages":
         return dataclasses.replace(self, places=self.places[rows], lengths=self.lengths[rows])
@@ -56,11 +57,19 @@ class Examples:
         """One image, as `decode` gives it."""
         if isinstance(self.images, np.ndarray):
             return Image.fromarray(self.images[row])
-        place = self.images.places[row]
+        images, place = self.images, self.images.places[row]
         try:
-            return decode(self.images.read(place), min_side)
+            if images.cache:
+                return images.cache.decode(place, lambda: images.read(place), min_side)
+            return decode(images.read(place), min_side)
         except ValueError as error:
-            raise damaged_file(self.images.describe(place), error) from error
+            raise damaged_file(images.describe(place), error) from error
+
+    def name(self, row: int) -> str:
+        """Where one image comes from."""
+        if isinstance(self.images, np.ndarray):
+            return f"Image {row}"
+        return self.images.describe(self.images.places[row])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,126 +1,121 @@
-"""Images in one folder for each class, with or without a folder for each split above them."""
+"""A user's own images: one folder for each class, with or without split folders above them."""
 
+import dataclasses
 import hashlib
 import os
-import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from mdajax.data.dataset import Dataset, EncodedImages, Examples
-from mdajax.data.pictures import MAX_SMALL_SIDE, SUFFIXES, Size, decode, small_size
+from mdajax.data.listing import Classes, list_classes, split_folders, strays
+from mdajax.data.pictures import MAX_SMALL_SIDE, PictureCache, Size, read_image_file, small_size
+from mdajax.data.splits import separate_copies
 from mdajax.data.streams import in_parallel, with_progress
 from mdajax.errors import UserError
 
-_SPLIT_OF = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "validation"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
-_SYSTEM_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
-
-#: Class name to the paths of its images.
-Classes = Mapping[str, Sequence[str]]
+_FEW_IMAGES, _UNEQUAL_RATIO = 5, 10
 
 
-def load_folder(path: Path | None) -> Dataset:
-    """A user's own images. Every file is decoded once first, and the unreadable are left out."""
+def load_folder(path: Path | None, min_side: int = 0) -> Dataset:
+    """Decodes every file first, for use at `min_side`, and leaves out those that are unreadable."""
     if not path or not path.is_dir():
         raise UserError("data.name=folder needs data.dir: a folder with one folder for each class.")
     folders = split_folders(path)
     found = {split: list_classes(folder) for split, folder in folders.items()}
-    class_names = tuple(found["train"])
-    if len(class_names) < 2:
-        raise UserError(
-            f"{folders['train']} needs at least two folders of images, one for each class, but"
-            f" has {len(class_names)}. Check data.dir."
-        )
+    names = tuple(found["train"])
+    _require_two(names, folders["train"])
     notices = [f"Left out {folders[s]}, which has no class folders." for s in found if not found[s]]
-    splits, sizes = {}, set()
-    for split in filter(found.get, found):
-        examples = label_files(found[split], class_names, folders[split])
-        splits[split], split_sizes, skipped = drop_unreadable(examples)
+    notices += strays({split: folders[split] for split in found if found[split]})
+    files = {s: label_files(found[s], names, folders[s]) for s in found if found[s]}
+    splits, sizes, cache = {}, set(), PictureCache()
+    for split, examples in files.items():
+        splits[split], split_sizes, skipped = drop_unreadable(examples, cache, min_side)
         sizes |= split_sizes
         notices += skipped
-    size = small_size(sizes) if sizes else None
-    return Dataset(splits, class_names, size, notices=tuple(notices))
-
-
-def split_folders(path: Path) -> dict[str, Path]:
-    """The folder of each split. Without split folders, all of `path` is for training."""
-    folders = {name: Path(entry) for name, entry in _visible(path) if entry.is_dir()}
-    splits = {
-        _SPLIT_OF[name.lower()]: f for name, f in folders.items() if name.lower() in _SPLIT_OF
-    }
-    # A lone `train` may be a class of vehicle, but then it holds images, not classes.
-    is_split = "train" in splits and (len(splits) > 1 or list_classes(splits["train"]))
-    return dict(sorted(splits.items())) if is_split else {"train": path}
-
-
-def list_classes(folder: Path) -> Classes:
-    """The images at any depth below each subfolder that has some, sorted by name."""
-    classes = {
-        name: list(list_images(entry.path)) for name, entry in _visible(folder) if entry.is_dir()
-    }
-    return {name: paths for name, paths in classes.items() if paths}
-
-
-def list_images(folder: str | Path, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """The image files at any depth below `folder`, following links but not in circles."""
-    real = os.path.realpath(folder)
-    for name, entry in [] if real in above else _visible(folder):
-        if entry.is_dir():
-            yield from list_images(entry.path, above | {real})
-        elif name[name.rfind(".") :].lower() in SUFFIXES:
-            yield entry.path
+    splits, names = _without_empty_classes(splits, names)
+    _require_two(names, folders["train"])
+    splits, copies = separate_copies(splits)
+    notices += copies + _class_size_notices(np.bincount(splits["train"].labels), names)
+    return Dataset(splits, names, small_size(sizes), notices=tuple(notices))
 
 
 def label_files(classes: Classes, class_names: Sequence[str], where: Path) -> Examples:
     """The files as examples, each class numbered by its place in `class_names`."""
-    number = {name: i for i, name in enumerate(class_names)}
+    by_folded_name = {name.casefold(): i for i, name in enumerate(class_names)}
+    by_name = {name: i for i, name in enumerate(class_names)}
     for name in classes:
-        if name not in number:
+        if name.casefold() not in by_folded_name:
             raise UserError(
                 f"{where} has a class {name!r} that the training data has not. Name its classes as"
                 f" in training, such as {class_names[0]!r}, or move that one away."
             )
+    numbers = [by_name.get(name, by_folded_name[name.casefold()]) for name in classes]
     paths = [path for paths in classes.values() for path in paths]
-    labels = np.repeat([number[name] for name in classes], list(map(len, classes.values())))
+    labels = np.repeat(numbers, list(map(len, classes.values())))
     lengths = np.array([_length(path) for path in paths], np.int64)
-    images = EncodedImages(np.array(paths, object), lengths, lambda path: Path(path).read_bytes())
+    images = EncodedImages(np.array(paths, object), lengths, read_image_file)
     return Examples(images, labels.astype(np.int32))
 
 
-def drop_unreadable(examples: Examples) -> tuple[Examples, set[Size], list[str]]:
+def drop_unreadable(
+    examples: Examples, cache: PictureCache, min_side: int = 0
+) -> tuple[Examples, set[Size], list[str]]:
     """The readable examples with their copies marked, their sizes, and notices of the rest."""
-    images = examples.images
-    assert isinstance(images, EncodedImages)
+    assert isinstance(examples.images, EncodedImages)
+    images = dataclasses.replace(examples.images, cache=cache)
 
     def inspect(row: int) -> tuple[Size, bytes] | str:
+        place = images.places[row]
         try:
-            content = images.read(images.places[row])
-            picture = decode(content, MAX_SMALL_SIDE + 1)
+            content = images.read(place)
+            picture = cache.decode(place, lambda: content, max(min_side, MAX_SMALL_SIDE + 1))
         except (OSError, ValueError) as error:
-            return f"Skipped {images.describe(images.places[row])}: {error}"
+            return f"Skipped {place}: {getattr(error, 'strerror', error)}"
         return (picture.height, picture.width), hashlib.sha256(content).digest()
 
     count = len(examples)
-    outcomes = list(with_progress(in_parallel(inspect, range(count)), count, "Checking images"))
+    outcomes = list(with_progress(in_parallel(inspect, range(count)), count, "Reading images"))
     skipped = [outcome for outcome in outcomes if isinstance(outcome, str)]
     readable = [outcome for outcome in outcomes if not isinstance(outcome, str)]
-    kept = examples[np.array([not isinstance(outcome, str) for outcome in outcomes], bool)]
-    _, groups = np.unique([digest for _, digest in readable], return_inverse=True)
+    rows = np.array([not isinstance(outcome, str) for outcome in outcomes], bool)
+    digests = np.array([digest for _, digest in readable], "S32")
     total = [f"Skipped {len(skipped):,} of {count:,} files as unreadable."] if skipped else []
-    return Examples(kept.images, kept.labels, groups), {s for s, _ in readable}, skipped + total
+    kept = Examples(images[rows], examples.labels[rows], digests)
+    return kept, {size for size, _ in readable}, skipped + total
 
 
-def _visible(folder: str | Path) -> list[tuple[str, os.DirEntry[str]]]:
-    """Entries by name, spelt the same whether macOS or another system wrote them."""
-    with os.scandir(folder) as entries:
-        named = [(unicodedata.normalize("NFC", entry.name), entry) for entry in entries]
-    shown = [pair for pair in named if pair[0][0] != "." and pair[0] not in _SYSTEM_NAMES]
-    return sorted(shown, key=lambda pair: pair[0])
+def _require_two(names: Sequence[str], folder: Path) -> None:
+    if len(names) < 2:
+        raise UserError(
+            f"{folder} needs at least two folders of readable images, one for each class, but"
+            f" has {len(names)}. Check data.dir."
+        )
+
+
+def _without_empty_classes(
+    splits: Mapping[str, Examples], names: Sequence[str]
+) -> tuple[dict[str, Examples], tuple[str, ...]]:
+    """A folder with nothing readable in it is no class."""
+    used = np.unique(np.concatenate([examples.labels for examples in splits.values()]))
+    if untrained := np.setdiff1d(used, splits["train"].labels).tolist():
+        raise UserError(f"The class {names[untrained[0]]!r} has no readable training image.")
+    renumbered = {
+        split: dataclasses.replace(own, labels=np.searchsorted(used, own.labels).astype(np.int32))
+        for split, own in splits.items()
+    }
+    return renumbered, tuple(names[label] for label in used)
+
+
+def _class_size_notices(counts: np.ndarray, names: Sequence[str]) -> list[str]:
+    least, most = counts.min(), counts.max()
+    if least >= _FEW_IMAGES and most < _UNEQUAL_RATIO * least:
+        return []
+    return [
+        f"The smallest class, {names[int(counts.argmin())]!r}, has {least:,} images, and the"
+        f" largest {most:,}. Check the accuracy of each class in report.html."
+    ]
 
 
 def _length(path: str) -> int:

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from mdajax.data.dataset import Dataset
-from mdajax.data.folders import label_files, list_classes, split_folders
+from mdajax.data.folders import label_files
+from mdajax.data.listing import list_classes, split_folders
 from mdajax.data.tfds import find_prepared, read_prepared
 from mdajax.errors import UserError, damaged_file
 

@@ -4,39 +4,88 @@ import dataclasses
 import io
 import math
 import random
+import stat
+from collections.abc import Callable, Hashable
+from pathlib import Path
 
 import numpy as np
+import pi_heif
 from PIL import Image, ImageOps
 
-#: What a file must end in to count as an image. HEIC is here so that it is reported, not ignored.
+pi_heif.register_heif_opener()
+
+#: What a file must end in to count as an image.
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif"}
     | {".bmp", ".gif", ".tif", ".tiff", ".pgm", ".ppm"}
 )
-_FORMATS = "JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF"
+_FORMATS = "JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF"
 
 #: Sets whose images share a size up to this are trained on whole, as CIFAR is. Others are photos.
 MAX_SMALL_SIDE = 96
+MAX_FILE_BYTES = MAX_CACHED_BYTES = 2**30
 
 Size = tuple[int, int]
+
+
+def read_image_file(path: str | Path) -> bytes:
+    """The file's content. Raises ValueError for what would never end, or not fit in memory."""
+    about = Path(path).stat()
+    if not stat.S_ISREG(about.st_mode) or about.st_size > MAX_FILE_BYTES:
+        raise ValueError("not an ordinary file of at most 1 GiB")
+    return Path(path).read_bytes()
 
 
 def decode(content: bytes, min_side: int | None = None) -> Image.Image:
     """An image file as an upright RGB picture, on white where it is transparent.
 
-    A JPEG may come out smaller, which is faster, but never with a side below `min_side`. Raises
-    ValueError for anything unreadable, and past Pillow's limit of 179 million pixels.
+    It is halved for as long as no side falls below `min_side`, which a JPEG does while it decodes.
+    Raises ValueError for anything unreadable, and past Pillow's limit of 179 million pixels.
     """
     try:
         picture: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        full_side = min(picture.size)
         if min_side:
             picture.draft("RGB", (min_side, min_side))
         ImageOps.exif_transpose(picture, in_place=True)
-        return _to_rgb(picture)
+        picture = _to_rgb(picture)
+        if (factor := _reduction(min(picture.size), min_side)) > 1:
+            picture = picture.reduce(factor)
     except Image.UnidentifiedImageError:
         raise ValueError("not an image in a known format") from None
+    except Image.DecompressionBombError:
+        raise ValueError("more than the limit of 179 million pixels") from None
     except Exception as error:  # Pillow's decoders raise many types.
         raise ValueError(str(error)) from error
+    picture.info = {"full_side": full_side}
+    return picture
+
+
+def _reduction(side: int, min_side: int | None) -> int:
+    return 2 ** max(0, (side // min_side).bit_length() - 1) if min_side else 1
+
+
+class PictureCache:
+    """Keeps decoded pictures until it is full. It changes the time taken, never a picture."""
+
+    def __init__(self, limit: int = MAX_CACHED_BYTES) -> None:
+        self._room = limit
+        self._kept: dict[Hashable, tuple[np.ndarray, int, int | None]] = {}
+
+    def decode(
+        self, name: Hashable, read: Callable[[], bytes], min_side: int | None
+    ) -> Image.Image:
+        """What `decode` gives for the file `name`, which is read only if it has to be."""
+        if name in self._kept:
+            pixels, side, kept_for = self._kept[name]
+            if _reduction(side, min_side) == _reduction(side, kept_for):
+                return Image.fromarray(pixels)
+        picture = decode(read(), min_side)
+        size = 3 * picture.width * picture.height
+        if name not in self._kept and size <= self._room:
+            self._room -= size
+            self._kept[name] = np.asarray(picture), picture.info["full_side"], min_side
+        return picture
 
 
 def _to_rgb(picture: Image.Image) -> Image.Image:

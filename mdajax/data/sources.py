@@ -41,6 +41,11 @@ def data_path(directory: str) -> Path | None:
     return path
 
 
-def load_dataset(name: str, directory: str = "") -> Dataset:
-    """Reads the data set `name` from `directory`, or from its usual place if that is empty."""
+def load_dataset(name: str, directory: str = "", min_side: int = 0) -> Dataset:
+    """Reads the data set `name` from `directory`, or from its usual place if that is empty.
+
+    A folder's photos are decoded as they are checked; `min_side` lets training reuse that work.
+    """
+    if name == "folder":
+        return load_folder(data_path(directory), min_side)
     return find_reader(name)(data_path(directory))

@@ -1,5 +1,7 @@
 """Accuracy on held-out data, with each example counted exactly once."""
 
+import dataclasses
+import math
 from collections.abc import Callable
 
 import flax.linen as nn
@@ -13,28 +15,68 @@ from mdajax.data.streams import centre_crops
 from mdajax.models.networks import Variables
 from mdajax.training import devices
 
-#: From replicated variables, examples and their framing to the accuracy of each head.
-Evaluator = Callable[[Variables, Examples, Framing], list[float]]
+_Z_95 = 1.959964
+
+
+@dataclasses.dataclass(frozen=True)
+class Answers:
+    """[M] true classes, and [M, heads + 1] top classes with their probabilities.
+
+    The last column is the ensemble's: the mean of the heads' probabilities.
+    """
+
+    labels: np.ndarray
+    classes: np.ndarray
+    confidences: np.ndarray
+
+    @property
+    def head_accuracies(self) -> list[float]:
+        return (self.classes[:, :-1] == self.labels[:, None]).mean(0).tolist()
+
+    @property
+    def ensemble_accuracy(self) -> float:
+        return float((self.classes[:, -1] == self.labels).mean())
+
+    def balanced_accuracy(self, head: int) -> float:
+        """The mean of the accuracies of the classes that have examples."""
+        totals = np.bincount(self.labels)
+        right = np.bincount(self.labels, self.classes[:, head] == self.labels)
+        return float((right[totals > 0] / totals[totals > 0]).mean())
+
+
+Evaluator = Callable[[Variables, Examples, Framing], Answers]
 
 
 def evaluator(model: nn.Module, batch_size: int) -> Evaluator:
-    """Evaluates a `MultiHead`, or a `Network` as one head, in float32 as the saved model runs."""
+    """Evaluates a `MultiHead`, or a `Network` as one head, in float32 as the saved model runs.
+
+    The function that it returns takes replicated variables.
+    """
     model = model.clone(dtype=jnp.float32)
 
     @devices.spread
-    def classify(variables: Variables, images: jax.Array) -> jax.Array:
+    def classify(variables: Variables, images: jax.Array) -> tuple[jax.Array, jax.Array]:
         logits = jnp.asarray(model.apply(variables, images.astype(jnp.float32) / 255))
-        return devices.gather(jnp.atleast_2d(logits.argmax(-1)).T)
+        heads = jax.nn.softmax(logits.reshape(-1, *logits.shape[-2:]))
+        voters = jnp.concatenate([heads, heads.mean(0, keepdims=True)]).swapaxes(0, 1)
+        return devices.gather(voters.argmax(-1)), devices.gather(voters.max(-1))
 
-    def evaluate(variables: Variables, examples: Examples, framing: Framing) -> list[float]:
+    def evaluate(variables: Variables, examples: Examples, framing: Framing) -> Answers:
         # The last batch repeats the last example, so that one shape is compiled.
         padded = np.arange(len(examples) + -len(examples) % batch_size).clip(max=len(examples) - 1)
         rows = padded.reshape(-1, batch_size)[:, devices.host_share(batch_size)]
-        predictions = [
+        batches = [
             devices.unreplicate(classify(variables, devices.shard(images)))
             for images in centre_crops(examples, framing, rows)
         ]
-        classes = np.concatenate(predictions)[: len(examples)]
-        return (classes == examples.labels[:, None]).mean(0).tolist()
+        columns = (np.concatenate(part)[: len(examples)] for part in zip(*batches, strict=True))
+        return Answers(examples.labels, *columns)
 
     return evaluate
+
+
+def accuracy_interval(accuracy: float, count: int) -> list[float]:
+    """The 95% interval of Wilson (1927), which holds for few examples and near 0 or 1 too."""
+    prior = _Z_95**2 / count
+    reach = math.sqrt(prior * accuracy * (1 - accuracy) + prior**2 / 4)
+    return [min(max((accuracy + prior / 2 + s * reach) / (1 + prior), 0.0), 1.0) for s in (-1, 1)]

@@ -10,13 +10,14 @@ import numpy as np
 from mdajax.data import corrupted
 from mdajax.data.cifar import find_cifar, load_cifar
 from mdajax.data.dataset import Dataset, Examples
-from mdajax.data.folders import drop_unreadable, label_files, list_classes, split_folders
+from mdajax.data.folders import drop_unreadable, label_files
 from mdajax.data.imagenet import find_tiny_imagenet, load_tiny_imagenet
-from mdajax.data.pictures import Framing
+from mdajax.data.listing import list_classes, split_folders
+from mdajax.data.pictures import Framing, PictureCache
 from mdajax.data.sources import load_dataset
 from mdajax.data.streams import with_progress
 from mdajax.errors import UserError
-from mdajax.evaluation.accuracy import evaluator
+from mdajax.evaluation.accuracy import accuracy_interval, evaluator
 from mdajax.evaluation.corruptions import ALL_19, corruption_scores
 from mdajax.inference.saved_model import SavedModel
 from mdajax.training import devices
@@ -39,8 +40,10 @@ def evaluate_model(
     framing = model.framing
     if image_size:
         framing = dataclasses.replace(framing, size=(image_size, image_size))
+    accuracy = _scorer(model)(examples, framing)
     return {
-        "accuracy": _scorer(model)(examples, framing),
+        "accuracy": accuracy,
+        "accuracy_interval": accuracy_interval(accuracy, len(examples)),
         "split": "all" if split == "train" else split,
         "examples_evaluated": len(examples),
         "image_size": list(framing.size),
@@ -70,7 +73,7 @@ def evaluate_corruptions(model: SavedModel, data: str, *, image_size: int = 0) -
 def _scorer(model: SavedModel) -> Callable[[Examples, Framing], float]:
     evaluate = evaluator(model.network, _BATCH_PER_DEVICE * devices.count())
     variables = devices.replicate(model.variables)
-    return lambda examples, framing: evaluate(variables, examples, framing)[0]
+    return lambda examples, framing: evaluate(variables, examples, framing).head_accuracies[0]
 
 
 def _published_dataset(model: SavedModel, data: str, data_name: str) -> Dataset | None:
@@ -100,7 +103,7 @@ def _class_folders(model: SavedModel, path: Path) -> tuple[str, Examples, list[s
     for split in held_out or folders:
         if classes := list_classes(folders[split]):
             files = label_files(classes, model.class_names, folders[split])
-            examples, _, notices = drop_unreadable(files)
+            examples, _, notices = drop_unreadable(files, PictureCache(), model.framing.min_side)
             if len(examples):
                 return split, examples, notices
     raise UserError(

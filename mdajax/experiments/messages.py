@@ -4,48 +4,68 @@ from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
+from ml_collections import ConfigDict
 
+from mdajax.data.splits import SPLITS
+from mdajax.evaluation.accuracy import accuracy_interval
 from mdajax.experiments.build import Experiment
-from mdajax.experiments.run_folder import MODEL_FOLDER
+from mdajax.experiments.run_folder import MODEL_FOLDER, REPORT_FILE
 from mdajax.training import devices
 
 
 def say(text: str) -> None:
     """Prints once, however many hosts there are."""
     if devices.is_primary():
-        print(text, flush=True)
+        print(text.encode(errors="backslashreplace").decode(), flush=True)  # For odd file names.
+
+
+def data_title(config: ConfigDict) -> str:
+    return (
+        Path(config.data.dir).absolute().name if config.data.name == "folder" else config.data.name
+    )
+
+
+def facts(experiment: Experiment) -> dict[str, str]:
+    """What is trained, on what, and for how long."""
+    config, dataset = experiment.config, experiment.dataset
+    height, width = experiment.framing.size
+    counts = ", ".join(f"{len(dataset.splits[s]):,} {s}" for s in SPLITS if s in dataset.splits)
+    start = f" from {config.model.pretrained}" if config.model.pretrained else ""
+    is_shared = len(experiment.head_names) > 1
+    sharing = f" shared_blocks={config.model.shared_blocks}, heads:" if is_shared else " one head:"
+    among = "" if config.method == "multi_da" else f" ({config.augmentations})"
+    return {
+        "Devices": f"{devices.describe()}, {jnp.dtype(experiment.recipe.model.dtype).name}",
+        "Data": f"{config.data.name}: {counts} images at {height} x {width},"
+        f" {dataset.num_classes:,} classes",
+        "Model": f"{config.model.name}{start},{sharing} {', '.join(experiment.head_names)}{among}",
+        "Steps": f"{config.steps:,} of {config.batch_size} images"
+        f" ({experiment.views_per_step} views)",
+    }
 
 
 def introduction(experiment: Experiment, folder: Path) -> str:
-    config, dataset = experiment.config, experiment.dataset
-    height, width = experiment.framing.size
-    order = [split for split in ("train", "validation", "test") if split in dataset.splits]
-    counts = ", ".join(f"{len(dataset.splits[split]):,} {split}" for split in order)
-    lines = [
-        f"Devices  {devices.describe()}, {jnp.dtype(experiment.recipe.model.dtype).name}",
-        f"Data     {config.data.name}: {counts} images at {height} x {width},"
-        f" {dataset.num_classes} classes",
-        *(f"         {notice}" for notice in dataset.notices),
-        f"Model    {config.model.name}, shared_blocks={config.model.shared_blocks},"
-        f" heads: {', '.join(experiment.head_names)}",
-        f"Steps    {config.steps:,} of {config.batch_size} images"
-        f" ({experiment.views_per_step} views)",
-        f"Folder   {folder}",
-    ]
-    return "\n".join(lines)
+    lines = [f"{name:9}{fact}" for name, fact in {**facts(experiment), "Folder": folder}.items()]
+    return "\n".join([*experiment.dataset.notices, *lines])
 
 
 def summary(result: dict[str, Any], folder: Path) -> str:
-    names = result["head_names"]
-    heads = zip(names, result["head_accuracies"], strict=True)
-    by_size = result["accuracy_by_size"]
-    sizes = ", ".join(f"{accuracy:.2%} at {size} pixels" for size, accuracy in by_size.items())
+    names, by_size = result["head_names"], result["accuracy_by_size"]
+    low, high = accuracy_interval(result["accuracy"], result["examples_evaluated"])
     lines = [
         f"Accuracy {result['accuracy']:.2%} on {result['examples_evaluated']:,} {result['split']}"
-        f" images, with head {result['head']} ({names[result['head']]}),"
-        f" chosen by {result['head_chosen_by']}",
-        *([f"         {sizes}"] if len(by_size) > 1 else []),
-        f"Heads    {', '.join(f'{name} {accuracy:.2%}' for name, accuracy in heads)}",
-        f"Saved    {folder / MODEL_FOLDER} ({result['parameters']:,} parameters)",
+        f" images (95% interval: {low:.1%} to {high:.1%})"
     ]
+    if len(by_size) > 1:
+        lines += [" " * 9 + ", ".join(f"{a:.2%} at {size} pixels" for size, a in by_size.items())]
+    if len(names) > 1:
+        heads = [*zip(names, result["head_accuracies"], strict=True)]
+        heads += [("ensemble", a)] if (a := result.get("ensemble_accuracy")) is not None else []
+        lines += [
+            f"Heads    {', '.join(f'{name} {accuracy:.2%}' for name, accuracy in heads)}",
+            f"Kept     head {result['head']} ({names[result['head']]}),"
+            f" chosen by {result['head_chosen_by']}",
+        ]
+    lines += [f"Saved    {folder / MODEL_FOLDER} ({result['parameters']:,} parameters)"]
+    lines += [f"Report   {folder / REPORT_FILE}"] if (folder / REPORT_FILE).exists() else []
     return "\n".join(lines)

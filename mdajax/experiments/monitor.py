@@ -4,12 +4,11 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from mdajax.evaluation.accuracy import Evaluator
+from mdajax.evaluation.accuracy import Answers, Evaluator
 from mdajax.experiments.build import Experiment
 from mdajax.experiments.run_folder import CHECKPOINT_FOLDER, PICTURE_FOLDER
 from mdajax.experiments.teaching import learned_params, sample_grid
 from mdajax.files import write_atomically
-from mdajax.reporting.grids import grid_png
 from mdajax.reporting.metrics import MetricsLog
 from mdajax.reporting.progress import Progress
 from mdajax.training import devices
@@ -46,15 +45,16 @@ class Monitor:
             if step % self._config.log_every_steps == 0 or step in (1, self._config.steps):
                 self._log.write(step, {**metrics, "views_per_second": speed})
 
-    def on_evaluation(self, step: int, state: TrainState) -> list[float]:
+    def on_evaluation(self, step: int, state: TrainState) -> Answers:
         experiment = self._experiment
         examples = experiment.dataset.splits[experiment.watched_split]
-        accuracies = self._evaluate(state.variables, examples, experiment.framing)
+        answers = self._evaluate(state.variables, examples, experiment.framing)
+        accuracies = answers.head_accuracies
         if self._is_open:
             self._log.write(step, {"head_accuracies": accuracies})
             self._progress.show_accuracy(accuracies[self._config.selection.head])
             self._draw_augmenters(step, state)
-        return accuracies
+        return answers
 
     def on_snapshot(self, snapshot: Snapshot) -> None:
         if self._is_open:
@@ -65,5 +65,5 @@ class Monitor:
         for view, own in enumerate(state.augmenters):
             for params in devices.unreplicate(learned_params(own)):
                 self._pictures.mkdir(exist_ok=True)
-                picture = grid_png(sample_grid(params, dataset, framing))
+                picture = sample_grid(params, dataset, framing)
                 write_atomically(self._pictures / f"view{view}_step{step:07}.png", picture)

@@ -1,4 +1,4 @@
-"""The end of a run: choosing the head, measuring it and saving it."""
+"""The end of a run: choosing the head, measuring it, and saving it with its report."""
 
 import dataclasses
 from pathlib import Path
@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from mdajax.evaluation.accuracy import Evaluator
+from mdajax.evaluation.accuracy import Answers, Evaluator, accuracy_interval
 from mdajax.experiments.build import Experiment
-from mdajax.experiments.run_folder import MODEL_FOLDER, RESULT_FILE
-from mdajax.files import write_json
+from mdajax.experiments.messages import data_title, facts
+from mdajax.experiments.preview import draw_views
+from mdajax.experiments.run_folder import MODEL_FOLDER, REPORT_FILE, RESULT_FILE
+from mdajax.files import write_atomically, write_json
 from mdajax.inference.saved_model import SavedModel, save_model
 from mdajax.models.networks import count_parameters, plain_network
+from mdajax.reporting.metrics import read_metrics
+from mdajax.reporting.report import Report, render
 from mdajax.training import devices
 from mdajax.training.checkpoints import Snapshot
 
@@ -20,28 +24,32 @@ def measure(
     experiment: Experiment,
     end: Snapshot,
     evaluate: Evaluator,
-    watched: list[float],
+    watched: Answers,
     selected: list[float] | None,
-) -> dict[str, Any]:
-    """The run's result, given the heads' accuracies on the watched split and in selection runs."""
+) -> tuple[dict[str, Any], Answers]:
+    """The run's result, and the answers behind it. `selected` is from any selection runs."""
     config, splits, framing = experiment.config, experiment.dataset.splits, experiment.framing
-    validated = watched if experiment.watched_split == "validation" else None
+    validated = watched.head_accuracies if experiment.watched_split == "validation" else None
     head, chosen_by = _choose_head(config.selection.head, selected, validated)
     split = "test" if "test" in splits else "validation"
     variables = devices.replicate(end.state.variables)
     is_watched = split == experiment.watched_split
-    accuracies = watched if is_watched else evaluate(variables, splits[split], framing)
+    answers = watched if is_watched else evaluate(variables, splits[split], framing)
+    accuracies = answers.head_accuracies
     by_size = {str(framing.size[0]): accuracies[head]}
     if side := config.data.extra_eval_size:
         resized = dataclasses.replace(framing, size=(side, side))
-        by_size[str(side)] = evaluate(variables, splits[split], resized)[head]
+        by_size[str(side)] = evaluate(variables, splits[split], resized).head_accuracies[head]
     _, exported = plain_network(experiment.recipe.model, end.state.variables, head)
-    return {
+    result = {
         "accuracy": accuracies[head],
+        "accuracy_interval": accuracy_interval(accuracies[head], len(splits[split])),
+        "balanced_accuracy": answers.balanced_accuracy(head),
         "head": head,
         "head_chosen_by": chosen_by,
         "head_names": list(experiment.head_names),
         "head_accuracies": accuracies,
+        "ensemble_accuracy": answers.ensemble_accuracy,
         "split": split,
         "examples_evaluated": len(splits[split]),
         "accuracy_by_size": by_size,
@@ -54,6 +62,7 @@ def measure(
         "views_per_second": config.steps * experiment.views_per_step / end.seconds,
         "training_seconds": end.seconds,
     }
+    return result, answers
 
 
 def _choose_head(
@@ -66,8 +75,10 @@ def _choose_head(
     return fixed, "config"
 
 
-def export(experiment: Experiment, end: Snapshot, result: dict[str, Any], folder: Path) -> None:
-    """Writes the model and then the result, whose presence marks the run as finished."""
+def export(
+    experiment: Experiment, end: Snapshot, result: dict[str, Any], answers: Answers, folder: Path
+) -> None:
+    """Writes the model, the report and last the result, which marks the run as finished."""
     network, variables = plain_network(experiment.recipe.model, end.state.variables, result["head"])
     model = SavedModel(
         experiment.config.model.name,
@@ -77,4 +88,19 @@ def export(experiment: Experiment, end: Snapshot, result: dict[str, Any], folder
         variables,
     )
     save_model(model, folder / MODEL_FOLDER)
+    report = Report(
+        title=f"{experiment.config.model.name} on {data_title(experiment.config)}",
+        facts=facts(experiment),
+        notices=experiment.dataset.notices,
+        result=result,
+        metrics=read_metrics(folder),
+        watched_split=experiment.watched_split,
+        views_png=draw_views(experiment, end.state.augmenters),
+        class_names=model.class_names,
+        data_folder=str(Path(experiment.config.data.dir).expanduser()),
+        examples=experiment.dataset.splits[result["split"]],
+        answers=answers.classes[:, result["head"]],
+        confidences=answers.confidences[:, result["head"]],
+    )
+    write_atomically(folder / REPORT_FILE, render(report))
     write_json(folder / RESULT_FILE, result)

@@ -43,7 +43,8 @@ def _run(experiment: Experiment, folder: Path | None) -> dict[str, Any]:
     named = run_folder.default_folder(description)
     if devices.host_maximum([named != devices.on_primary(lambda: named)])[0]:
         raise UserError("The hosts' settings or data differ. Give every host the same.")
-    folder = folder or named
+    if not folder:
+        run_folder.check_outside_photos(folder := named, experiment.config)
     result = devices.on_primary(lambda: run_folder.finished_result(folder, description))
     if result:
         say(f"The run in {folder} has already finished.")
@@ -84,6 +85,6 @@ def _train_and_export(
         )
         end = train(recipe, start, batches, cadence, monitor)
         watched = monitor.on_evaluation(config.steps, devices.replicate(end.state))
-    result = results.measure(experiment, end, evaluate, watched, selected)
-    devices.on_primary(lambda: results.export(experiment, end, result, folder))
+    result, answers = results.measure(experiment, end, evaluate, watched, selected)
+    devices.on_primary(lambda: results.export(experiment, end, result, answers, folder))
     return result

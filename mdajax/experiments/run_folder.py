@@ -11,23 +11,26 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import jax
+from ml_collections import ConfigDict
 
 import mdajax
 from mdajax.errors import UserError
 from mdajax.experiments.build import Experiment
 from mdajax.experiments.settings import SETTINGS, to_fields
-from mdajax.experiments.teaching import teacher_fingerprint
 from mdajax.files import write_json
+from mdajax.inference.saved_model import load_model
 from mdajax.reporting.metrics import METRICS_FILE, TENSORBOARD_FOLDER
 from mdajax.training import devices
 
-CONFIG_FILE, RESULT_FILE = "config.json", "result.json"
+CONFIG_FILE, RESULT_FILE, REPORT_FILE = "config.json", "result.json", "report.html"
 CHECKPOINT_FOLDER, MODEL_FOLDER, SELECTION_FOLDER = "checkpoints", "model", "selection"
 PICTURE_FOLDER = "augmenter"
 
 _OUTPUTS = (
     CONFIG_FILE,
     RESULT_FILE,
+    REPORT_FILE,
     METRICS_FILE,
     CHECKPOINT_FOLDER,
     MODEL_FOLDER,
@@ -43,8 +46,7 @@ def describe(experiment: Experiment) -> dict[str, Any]:
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     return {
         **experiment.config.to_dict(),
-        "data_fingerprint": experiment.dataset.fingerprint()
-        + teacher_fingerprint(experiment.config),
+        "data_fingerprint": _fingerprint(experiment),
         "devices": devices.describe(),
         "versions": {"mdajax": mdajax.__version__, "python": platform.python_version(), **versions},
     }
@@ -53,6 +55,13 @@ def describe(experiment: Experiment) -> dict[str, Any]:
 def default_folder(description: Mapping[str, Any]) -> Path:
     """`runs/` and a name that changes exactly when the experiment does."""
     return folder_named_after(_identity(description))
+
+
+def check_outside_photos(folder: Path, config: ConfigDict) -> None:
+    """A folder that the user did not choose must not lie among their own images."""
+    photos = Path(config.data.dir).expanduser().resolve()
+    if config.data.name == "folder" and folder.resolve().is_relative_to(photos):
+        raise UserError(f"The run would be written into {photos}. Give a --workdir outside it.")
 
 
 def folder_named_after(fields: Mapping[str, Any]) -> Path:
@@ -101,13 +110,22 @@ def claim(folder: Path, description: Mapping[str, Any]) -> Iterator[None]:
         yield
 
 
+def _fingerprint(experiment: Experiment) -> str:
+    """Of the content of all that the config only names: the data, and any given weights."""
+    teacher = experiment.config.teachaugment.teacher
+    given = load_model(teacher).variables if teacher else {}, experiment.recipe.pretrained
+    weights = (b"".join(leaf.tobytes() for leaf in jax.tree.leaves(tree)) for tree in given if tree)
+    digests = (hashlib.sha256(content).hexdigest()[:16] for content in weights)
+    return "+".join([experiment.dataset.fingerprint(), *digests])
+
+
 def _identity(description: Mapping[str, Any]) -> dict[str, Any]:
-    """What can change the result: `steps` stands for `epochs`, the fingerprint for `data.dir`."""
+    """What can change the result: `steps` stands for the budget, the fingerprint for `data.dir`."""
     fields = to_fields(description)
     return {
         name: fields.get(name, setting.default)
         for name, setting in SETTINGS.items()
-        if not setting.incidental and name != "epochs"
+        if not setting.incidental and name not in ("epochs", "view_budget", "shrink_batch")
     } | {"data_fingerprint": fields["data_fingerprint"]}
 
 

@@ -30,7 +30,11 @@ class Setting:
 SETTINGS = {
     "seed": Setting(0, "Fixes the weights, the data order and the augmentations."),
     "batch_size": Setting(128, "Source images in a step, over all devices.", low=1),
+    "shrink_batch": Setting(False, "Use a smaller batch where the data or the devices need one."),
     "epochs": Setting(600.0, "The single-view budget: N heads take 1/N of its steps."),
+    "view_budget": Setting(
+        0, "With epochs=0: as many epochs as make this many views, but from 3 to 60."
+    ),
     "steps": Setting(0, "If positive, the exact number of steps, in place of epochs."),
     "micro_batches": Setting(
         1, "Parts that a batch goes through in turn, to save memory; BatchNorm sees one.", low=1
@@ -60,13 +64,21 @@ SETTINGS = {
     ),
     "data.extra_eval_size": Setting(0, "If positive, a second side to test at.", high=2048),
     "data.validation_share": Setting(
-        0.0, "Share held out of training; 0 is none, or 0.2 if all data is for training.", high=0.9
+        0.0,
+        "Share held out, unless there is validation data; 0 is none, or 0.2 without test data.",
+        high=0.9,
     ),
     "data.split_seed": Setting(0, "Fixes which examples are held out."),
     "model.name": Setting(
         "wrn28_2",
         "wrnD_K for any valid depth and width, resnet32, densenet40, resnext29_2x32d,"
         " preact_resnet18, resnet18, resnet50 or resnet_rs50.",
+    ),
+    "model.pretrained": Setting(
+        "", "A timm model's name on the Hugging Face hub, or a safetensors file; empty is none."
+    ),
+    "model.frozen_blocks": Setting(
+        -1, "Of pretrained weights: -1 trains all, 0 keeps the stem as it is, and so on.", low=-1
     ),
     "model.dropout": Setting(
         0.0, "Before the classifier, if there is one head; several have none.", high=0.99
@@ -115,11 +127,13 @@ SETTINGS = {
     ),
     "beta.value": Setting(0.6, "Beta under the fixed schedule.", high=1),
     "beta.momentum": Setting(0.9, "Momentum of the adaptive schedule.", high=1),
+    "optimizer.name": Setting("sgd", "SGD has Nesterov momentum.", choices=("sgd", "adamw")),
     "optimizer.learning_rate": Setting(0.1, "The peak of the cosine schedule.", high=math.inf),
-    "optimizer.momentum": Setting(0.9, "Nesterov momentum.", high=1),
-    "optimizer.weight_decay": Setting(5e-4, "Coupled L2 decay."),
+    "optimizer.classifier_factor": Setting(1.0, "The classifier's rate over that of the rest."),
+    "optimizer.momentum": Setting(0.9, "SGD's momentum, or AdamW's first.", high=1),
+    "optimizer.weight_decay": Setting(5e-4, "Coupled L2 decay for SGD, decoupled for AdamW."),
     "optimizer.decay_batch_norm": Setting(True, "Decay BatchNorm's scales and offsets too."),
-    "optimizer.clip_norm": Setting(0.0, "Limit on the gradient's norm, decay included; 0 is none."),
+    "optimizer.clip_norm": Setting(0.0, "Limit on the gradient's norm, with L2; 0 is none."),
     "optimizer.warmup_share": Setting(0.0, "Share of the run in which the rate rises.", high=1),
     "selection.head": Setting(0, "The head to export when there is no validation data."),
     "selection.runs": Setting(0, "Runs on an 80/20 split that choose the head first.", high=100),

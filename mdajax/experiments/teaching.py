@@ -1,6 +1,5 @@
 """TeachAugment from a config, and pictures of what it has learned."""
 
-import hashlib
 from functools import partial
 from typing import Any
 
@@ -18,6 +17,7 @@ from mdajax.data.pictures import Framing
 from mdajax.data.streams import centre_crops
 from mdajax.errors import UserError
 from mdajax.inference.saved_model import load_model
+from mdajax.reporting.grids import labelled_grid
 
 _PICTURED_IMAGES, _PICTURED_DRAWS = 16, 4
 
@@ -63,27 +63,20 @@ def _teacher(settings: ConfigDict, dataset: Dataset) -> Teacher:
     return fixed_teacher(model.network.apply, model.variables)
 
 
-def teacher_fingerprint(config: ConfigDict) -> str:
-    """Tells pretrained teachers apart by their weights; empty if there is none."""
-    if not config.teachaugment.teacher:
-        return ""
-    leaves = jax.tree.leaves(load_model(config.teachaugment.teacher).variables)
-    return "+" + hashlib.sha256(b"".join(leaf.tobytes() for leaf in leaves)).hexdigest()[:16]
-
-
 def learned_params(augmenter_state: Any) -> list[Any]:
     """The parameters of every TeachAugment in an augmenter's state, however it was combined."""
     parts = jax.tree.leaves(augmenter_state, is_leaf=lambda part: isinstance(part, TeachState))
     return [part.params for part in parts if isinstance(part, TeachState)]
 
 
-def sample_grid(params: Any, dataset: Dataset, framing: Framing) -> np.ndarray:
-    """A row of training images above rows of the live augmenter's draws, the same at every call."""
+def sample_grid(params: Any, dataset: Dataset, framing: Framing) -> bytes:
+    """A PNG of training images above the live augmenter's draws, the same ones at every call."""
     rows = np.linspace(0, len(dataset.train) - 1, _PICTURED_IMAGES).astype(int)
     images = next(centre_crops(dataset.train, framing, rows[None])) / np.float32(255)
     labels = dataset.train.labels[rows, None] == np.arange(dataset.num_classes)
     draws = _draw(params, images, labels.astype(np.float32))
-    return np.concatenate([images[None], draws])
+    names = ["original", *(f"draw {i + 1}" for i in range(len(draws)))]
+    return labelled_grid(np.concatenate([images[None], draws]), names)
 
 
 @jax.jit

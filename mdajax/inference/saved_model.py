@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from mdajax.checks import check_images
 from mdajax.data.pictures import Framing
 from mdajax.errors import UserError, damaged_file
 from mdajax.files import write_atomically, write_json
+from mdajax.inference.prediction import Paths, Prediction, find_files, predict_files
 from mdajax.models.backbones import find_backbone
 from mdajax.models.networks import Network, Normalization, Variables
 
@@ -42,14 +43,50 @@ class SavedModel:
         check_images(images)
         return self._apply(images)
 
+    def predict(self, paths: Paths, *, top_k: int = 1) -> list[Prediction]:
+        """Classifies image files, and the images below any folders, as validation would.
+
+        A file that cannot be read does not stop the rest: its prediction has an `error`.
+        """
+        return list(self.stream_predictions(find_files(paths), top_k=top_k))
+
+    def stream_predictions(self, files: Sequence[str], *, top_k: int = 1) -> Iterator[Prediction]:
+        """The predictions for `files`, each as soon as it is made."""
+        return predict_files(self._probabilities, self.class_names, self.framing, files, top_k)
+
     @property
     def network(self) -> Network:
         """The Flax module that `variables` belong to."""
         return Network(find_backbone(self.architecture)(len(self.class_names)), self.normalization)
 
+    @property
+    def description(self) -> dict[str, Any]:
+        """The content of `model.json`."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "architecture": self.architecture,
+            "class_names": self.class_names,
+            "preprocessing": {
+                "image_size": self.framing.size,
+                "crop_share": self.framing.crop_share,
+                **dataclasses.asdict(self.normalization),
+            },
+        }
+
     @functools.cached_property
     def _apply(self) -> Callable[[jax.Array], Any]:
-        return functools.partial(jax.jit(self.network.apply), jax.device_put(self.variables))
+        return functools.partial(jax.jit(self.network.apply), self._on_device)
+
+    @functools.cached_property
+    def _probabilities(self) -> Callable[[np.ndarray], jax.Array]:
+        def probabilities(variables: Variables, pixels: jax.Array) -> jax.Array:
+            return jax.nn.softmax(jnp.asarray(self.network.apply(variables, pixels / 255)))
+
+        return functools.partial(jax.jit(probabilities), self._on_device)
+
+    @functools.cached_property
+    def _on_device(self) -> Variables:
+        return jax.device_put(self.variables)
 
 
 def save_model(model: SavedModel, directory: Path) -> None:
@@ -58,22 +95,14 @@ def save_model(model: SavedModel, directory: Path) -> None:
     # safetensors takes the bytes as they lie in memory, so a transposed array must be copied.
     arrays = jax.tree.map(np.ascontiguousarray, flatten_dict(model.variables, sep="/"))
     write_atomically(directory / _WEIGHTS, safetensors.numpy.save(arrays))
-    description = {
-        "format_version": FORMAT_VERSION,
-        "architecture": model.architecture,
-        "class_names": model.class_names,
-        "preprocessing": {
-            "image_size": model.framing.size,
-            "crop_share": model.framing.crop_share,
-            **dataclasses.asdict(model.normalization),
-        },
-    }
-    write_json(directory / _DESCRIPTION, description)
+    write_json(directory / _DESCRIPTION, model.description)
 
 
 def load_model(directory: str | os.PathLike[str]) -> SavedModel:
     """Opens a run's `model` folder. Nothing in it is run as code."""
     directory = Path(directory).expanduser()
+    if (directory / "model" / _DESCRIPTION).is_file():  # The run's folder will do too.
+        directory /= "model"
     for name in _DESCRIPTION, _WEIGHTS:
         if not (directory / name).is_file():
             raise UserError(f"{directory} has no {name}. Pass the model folder of a finished run.")

@@ -22,11 +22,13 @@ class Mode:
         training: use and update batch statistics.
         pooled_axes: the mapped axes that batch statistics are pooled over.
         dropout: the rate before the classifier's linear layer.
+        frozen: the names of the stages that run as in evaluation all the same.
     """
 
     training: bool = False
     pooled_axes: tuple[str, ...] = ()
     dropout: float = 0.0
+    frozen: tuple[str, ...] = ()
 
 
 #: Builds a module that is called as `module(x, mode)`, given its `name`.
@@ -46,7 +48,9 @@ class Conv(nn.Module):
         shape = self.size, self.size, x.shape[-1] // self.groups, self.features
         kernel = self.param("kernel", _HE_FAN_OUT, shape, jnp.float32).astype(x.dtype)
         apply = convolve_for_training if mode.training else convolve
-        # Group by group: XLA's own grouped convolution is many times slower on a CPU.
+        if self.groups == 1:
+            return apply(x, kernel, self.stride)
+        # Group by group, so that each takes the back end's fast form.
         groups = zip(jnp.split(x, self.groups, -1), jnp.split(kernel, self.groups, -1), strict=True)
         return jnp.concatenate([apply(part, weights, self.stride) for part, weights in groups], -1)
 
@@ -87,12 +91,13 @@ def _moments(x: jax.Array, pooled_axes: tuple[str, ...]) -> tuple[jax.Array, jax
 
 def halve(x: jax.Array) -> jax.Array:
     """2x2 average pooling. An odd last row or column is averaged on its own."""
-    count, height, width, channels = x.shape
-    even = jnp.pad(x, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), "edge")
-    cells = even.reshape(count, -1, 2, (width + 1) // 2, 2, channels)
-    return (
-        cells[:, :, 0, :, 0] + cells[:, :, 0, :, 1] + cells[:, :, 1, :, 0] + cells[:, :, 1, :, 1]
-    ) / 4
+    for axis in 1, 2:
+        if x.shape[axis] % 2:  # Not `jnp.pad`, whose edge mode the ONNX converter gets wrong.
+            x = jnp.concatenate([x, jax.lax.slice_in_dim(x, -1, None, axis=axis)], axis)
+    cells = x.reshape(x.shape[0], x.shape[1] // 2, 2, x.shape[2] // 2, 2, x.shape[3])
+    top, bottom = jnp.unstack(cells, axis=2)
+    left, right = jnp.unstack(top + bottom, axis=3)
+    return (left + right) / 4
 
 
 class Block(nn.Module):
@@ -118,5 +123,7 @@ class Classifier(nn.Module):
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
         if self.activate:
             x = nn.relu(BatchNorm(name="norm")(x, mode))
-        pooled = nn.Dropout(mode.dropout, deterministic=False)(x.mean((1, 2), dtype=jnp.float32))
+        pooled = x.mean((1, 2), dtype=jnp.float32)
+        if mode.dropout:
+            pooled = nn.Dropout(mode.dropout, deterministic=False)(pooled)
         return nn.Dense(self.num_classes, kernel_init=self.kernel_init, name="linear")(pooled)

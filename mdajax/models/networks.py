@@ -1,12 +1,13 @@
 """A backbone as one plain network, and as a shared trunk with several heads."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, path_aware_map
 from jax.typing import DTypeLike
 
 from mdajax.models.layers import Mode, Stage
@@ -40,10 +41,14 @@ class _Stages(nn.Module):
         return _run(self.stages, slice(self.start, self.stop), x, mode)
 
 
+def stage_names(stages: Sequence[Stage]) -> tuple[str, ...]:
+    """What each stage's variables are kept under."""
+    return "stem", *(f"block{i}" for i in range(1, len(stages) - 1)), "classifier"
+
+
 def _run(stages: Sequence[Stage], part: slice, x: jax.Array, mode: Mode) -> jax.Array:
-    names = ["stem", *(f"block{i}" for i in range(1, len(stages) - 1)), "classifier"]
-    for name, stage in zip(names[part], stages[part], strict=True):
-        x = stage(name=name)(x, mode)
+    for name, stage in zip(stage_names(stages)[part], stages[part], strict=True):
+        x = stage(name=name)(x, Mode() if name in mode.frozen else mode)
     return x
 
 
@@ -110,6 +115,12 @@ def plain_network(model: MultiHead, variables: Variables, head: int) -> tuple[Ne
         for collection, parts in variables.items()
     }
     return Network(model.stages, model.normalization, model.dtype), joined
+
+
+def with_stages(variables: Mapping[str, Any], plain: Variables) -> Variables:
+    """A `MultiHead`'s variables, with those of a plain network put into the trunk and each head."""
+    given = flatten_dict(plain)
+    return dict(path_aware_map(lambda path, own: given.get((path[0], *path[2:]), own), variables))
 
 
 def count_parameters(params: Any) -> int:

@@ -5,6 +5,7 @@ from functools import partial
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from mdajax.models.layers import BatchNorm, Block, Classifier, Conv, Mode, Stage
 
@@ -23,7 +24,9 @@ class Stem(nn.Module):
         x = nn.relu(BatchNorm(name="norm")(x, mode))
         if not self.pool:
             return x
-        return nn.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
+        # Padded here, since the ONNX converter drops a pool's own. After ReLU, zeros never win.
+        padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+        return nn.max_pool(padded, window_shape=(3, 3), strides=(2, 2))
 
 
 class BasicUnit(nn.Module):

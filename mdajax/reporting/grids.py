@@ -1,18 +1,34 @@
 """Pictures of batches."""
 
 import io
+from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
-_GAP, _MIN_CELL = 2, 64
+_GAP, _MIN_CELL, _MAX_CELL, _FONT_SIZE = 2, 96, 256, 15
 
 
-def grid_png(images: np.ndarray) -> bytes:
-    """[rows, columns, H, W, 3] images in [0, 1] as one picture, small ones enlarged."""
-    zoom = max(1, _MIN_CELL // max(images.shape[2:4]))
-    cells = np.round(255 * images.clip(0, 1)).astype(np.uint8).repeat(zoom, 2).repeat(zoom, 3)
-    cells = np.pad(cells, [(0, 0), (0, 0), (0, _GAP), (0, _GAP), (0, 0)], constant_values=255)
+def labelled_grid(images: np.ndarray, row_names: Sequence[str]) -> bytes:
+    """[rows, columns, H, W, 3] images in [0, 1] as one PNG, with a name before each row."""
+    rows, columns, height, width, _ = images.shape
+    side, font = max(height, width), ImageFont.load_default(_FONT_SIZE)
+    zoom = max(1, _MIN_CELL // side) if side <= _MAX_CELL else _MAX_CELL / side
+    cell = max(1, round(zoom * width)), max(1, round(zoom * height))
+    resampling = Image.Resampling.NEAREST if zoom >= 1 else Image.Resampling.BICUBIC
+    margin = round(max(map(font.getlength, row_names))) + 16
+    across, down = cell[0] + _GAP, cell[1] + _GAP
+    sheet = Image.new("RGB", (margin + columns * across, rows * down), "white")
+    for row, name in enumerate(row_names):
+        ImageDraw.Draw(sheet).text((margin - 8, (row + 0.5) * down), name, "black", font, "rm")
+        for column, image in enumerate(np.round(255 * images[row].clip(0, 1)).astype(np.uint8)):
+            corner = margin + column * across, row * down
+            sheet.paste(Image.fromarray(image).resize(cell, resampling), corner)
+    return encode(sheet, "PNG")
+
+
+def encode(picture: Image.Image, file_format: str) -> bytes:
+    """The picture as a file's content."""
     content = io.BytesIO()
-    Image.fromarray(np.hstack(list(np.hstack(list(cells))))).save(content, "PNG")
+    picture.save(content, file_format, quality=90)
     return content.getvalue()

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,12 @@ class MetricsLog:
         self._file.close()
         if self._events:
             self._events.close()
+
+
+def read_metrics(directory: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """The rows of a run's `metrics.jsonl`."""
+    lines = Path(directory, METRICS_FILE).read_bytes().splitlines(keepends=True)
+    return [json.loads(line) for line in lines if _step(line) < np.inf]
 
 
 def _step(line: bytes) -> float:

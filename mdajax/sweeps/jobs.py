@@ -3,6 +3,7 @@
 import dataclasses
 import fnmatch
 import json
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from mdajax.experiments.views import augmentation_names, head_names
 from mdajax.sweeps.plans import PAPER_PLANS, Cell, Outcome, Plan, compare
 
 CORRUPTIONS_FILE = "corruptions.json"
+
+_BUDGETS = "epochs", "view_budget"
 
 Fields = Mapping[str, Any]
 
@@ -87,7 +90,7 @@ def plan_sweep(
         full = _cell_fields(cell, recipe, {}, 1.0)
         changed = [k for k in fields if fields[k] != full[k] and not SETTINGS[k].incidental]
         departures |= {f"{k}={fields[k]}" for k in changed if k != "seed"}
-        is_shortened |= "steps" in changed or fields["epochs"] < full["epochs"]
+        is_shortened |= "steps" in changed or any(fields[k] < full[k] for k in _BUDGETS)
         chosen.append((cell, [_job(fields | {"seed": s}, workdir) for s in dict.fromkeys(seeds)]))
     return Sweep(plan, config, chosen, sorted(departures), is_shortened)
 
@@ -130,6 +133,7 @@ def _cell_fields(cell: Cell, base: Fields, overrides: Fields, budget: float) -> 
     fields = {**base, **cell.settings, "epochs": epochs, **overrides}
     heads = len(head_names(from_fields(fields)))
     fields["epochs"] = round(fields["epochs"] * budget, 9)
+    fields["view_budget"] = math.ceil(fields["view_budget"] * budget)
     # Here `steps` is a single-view budget too, so that every method sees as much data.
     fields["steps"] = fields["steps"] and max(1, round(fields["steps"] * budget) // heads)
     if heads == 1:

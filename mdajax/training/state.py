@@ -10,13 +10,18 @@ import optax
 from mdajax.augment.protocol import Augmenter, Learner
 from mdajax.beta import BetaSchedule, BetaState
 from mdajax.models.layers import Mode
-from mdajax.models.networks import MultiHead, Variables, plain_network
+from mdajax.models.networks import MultiHead, Variables, plain_network, with_stages
 from mdajax.training import devices
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """How to train. The model has one head for each augmenter."""
+    """How to train. The model has one head for each augmenter.
+
+    Attributes:
+        pretrained: a plain network's variables, or some of them, to start from.
+        frozen: the names of the stages that training leaves as they are.
+    """
 
     model: MultiHead
     augmenters: tuple[Augmenter, ...]
@@ -27,10 +32,19 @@ class Recipe:
     label_smoothing: float = 0.0
     dropout: float = 0.0
     micro_batches: int = 1
+    pretrained: Variables = dataclasses.field(default_factory=dict, repr=False)
+    frozen: tuple[str, ...] = ()
 
     @property
     def mode(self) -> Mode:
-        return Mode(training=True, pooled_axes=(devices.AXIS,), dropout=self.dropout)
+        return Mode(True, (devices.AXIS,), self.dropout, self.frozen)
+
+    def trained(self, params: Any) -> Any:
+        """The parameters without those of the frozen stages."""
+        return {
+            part: {name: own for name, own in stages.items() if name not in self.frozen}
+            for part, stages in params.items()
+        }
 
 
 class TrainState(NamedTuple):
@@ -54,7 +68,7 @@ def initial_state(recipe: Recipe, seed: int, image_size: tuple[int, int]) -> Tra
     model_key, augmenter_key, _ = seed_keys(seed)
     images = jax.ShapeDtypeStruct((2, *image_size, 3), jnp.float32)
     # Layers of one shape share a compiled initialiser this way, where jit compiles each apart.
-    variables = recipe.model.lazy_init(model_key, images)
+    variables = with_stages(recipe.model.lazy_init(model_key, images), recipe.pretrained)
 
     @jax.jit
     def complete(variables: Variables, seed: jax.Array, key: jax.Array) -> TrainState:
@@ -63,7 +77,7 @@ def initial_state(recipe: Recipe, seed: int, image_size: tuple[int, int]) -> Tra
             seed=seed,
             params=variables["params"],
             batch_stats=variables.get("batch_stats", {}),
-            optimizer=recipe.optimizer.init(variables["params"]),
+            optimizer=recipe.optimizer.init(recipe.trained(variables["params"])),
             beta=recipe.beta.init(len(recipe.augmenters)),
             augmenters=(),
         )

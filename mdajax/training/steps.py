@@ -37,10 +37,11 @@ def train_step(recipe: Recipe, state: TrainState, batch: Batch) -> tuple[TrainSt
     labels = optax.smooth_labels(labels, recipe.label_smoothing)
     gradients, stats, losses, fit = _accumulate(recipe, state, images, labels, model_key)
     gradients, losses, fit = devices.mean((gradients, losses, fit))
-    updates, optimizer = recipe.optimizer.update(gradients, state.optimizer, state.params)
+    trained = recipe.trained(state.params)
+    updates, optimizer = recipe.optimizer.update(gradients, state.optimizer, trained)
     state = state._replace(
         step=state.step + 1,
-        params=optax.apply_updates(state.params, updates),
+        params=_merged(state.params, optax.apply_updates(trained, updates)),
         batch_stats=stats,
         optimizer=optimizer,
         beta=recipe.beta.update(fit, state.beta),
@@ -59,20 +60,21 @@ def _accumulate(
     """Gradients, batch statistics, and each head's loss and fit, averaged over micro-batches."""
 
     def objective(params: Any, images: jax.Array, labels: jax.Array, key: jax.Array) -> Any:
-        variables = {**state.variables, "params": params}
+        variables = {**state.variables, "params": _merged(state.params, params)}
         logits, stats = apply_to_views(recipe.model, variables, images, key, recipe.mode)
         losses = multi_da_loss(logits, labels, state.beta.beta, mutual_weight=recipe.mutual_weight)
         return losses.sum(0).mean(), (stats, losses.mean(1), view_fit(logits, labels).mean(1))
 
     def add(totals: Any, part: tuple[jax.Array, ...]) -> tuple[Any, None]:
-        gradients, others = jax.grad(objective, has_aux=True)(state.params, *part)
+        gradients, others = jax.grad(objective, has_aux=True)(trained, *part)
         return optax.tree.add_scale(totals, 1 / count, (gradients, *others)), None
 
     def in_parts(views: jax.Array) -> jax.Array:
         return views.reshape(len(views), count, -1, *views.shape[2:]).swapaxes(0, 1)
 
     count, per_head = recipe.micro_batches, state.beta.beta
-    zeros = optax.tree.zeros_like((state.params, state.batch_stats, per_head, per_head))
+    trained = recipe.trained(state.params)
+    zeros = optax.tree.zeros_like((trained, state.batch_stats, per_head, per_head))
     parts = in_parts(images), in_parts(labels), jax.random.split(key, count)
     if count == 1:  # XLA optimises the inside of a loop less well, even of one round.
         return add(zeros, tuple(part[0] for part in parts))[0]
@@ -94,6 +96,10 @@ def adapt_step(
     )
     named = {f"view{view}/{name}": value for name, value in metrics.items()}
     return state._replace(augmenters=tuple(augmenters)), devices.mean(named)
+
+
+def _merged(params: Any, trained: Any) -> Any:
+    return {part: stages | trained[part] for part, stages in params.items()}
 
 
 def _step_keys(state: TrainState) -> jax.Array:

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from mdajax.data.pictures import Framing, decode
+from mdajax.data.pictures import Framing, PictureCache, decode
+from tests.support import ROOT
 
 
 def encoded(picture, file_format="PNG", **options):
@@ -48,7 +49,7 @@ def test_unreadable_and_enormous_files_raise_value_error():
         decode(whole[:-500])
     with pytest.raises(ValueError, match="not an image"):
         decode(b"<html>")
-    with pytest.raises(ValueError, match="exceeds limit"):
+    with pytest.raises(ValueError, match="179 million"):
         decode(b"P6 50000 50000 255\n")
 
 
@@ -79,3 +80,24 @@ def test_random_boxes_cover_the_usual_areas_and_aspects():
     width, height, _ = np.ptp(crops, axis=(1, 2)).T / 252
     assert 0.07 < (width * height).min() < 0.11 < 0.9 < (width * height).max()
     assert 0.72 < (width / height).min() < 0.8 < 1.25 < (width / height).max() < 1.38
+
+
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG"])
+@given(st.lists(st.integers(10, 200), min_size=1, max_size=4), st.sampled_from([0, 10**6]))
+def test_the_cache_never_changes_a_picture(file_format, sides, limit):
+    file = io.BytesIO()
+    Image.fromarray(np.random.RandomState(0).randint(0, 255, (201, 260, 3), "u1")).save(
+        file, file_format
+    )
+    cache = PictureCache(limit)
+    for side in sides:
+        picture = cache.decode("name", file.getvalue, side)
+        np.testing.assert_array_equal(picture, decode(file.getvalue(), side))
+        assert side <= picture.height <= 2 * side + 1
+
+
+def test_a_phone_photo_in_heic_comes_out_upright():
+    """The fixture is red above blue, 40 by 64, and stored on its side."""
+    pixels = np.asarray(decode((ROOT / "tests/fixtures/turned.heic").read_bytes()))
+    assert pixels.shape == (64, 40, 3)
+    assert (pixels[5, 20].argmax(), pixels[-5, 20].argmax()) == (0, 2)

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from mdajax import UserError
-from mdajax.data.folders import load_folder
+from mdajax.data.folders import label_files
+from mdajax.data.listing import list_classes
 from mdajax.data.pictures import Framing
 from mdajax.data.streams import training_crops
 from tests.support import write_photos
@@ -13,7 +14,8 @@ from tests.support import write_photos
 
 @pytest.fixture
 def photos(tmp_path):
-    return load_folder(write_photos(tmp_path, {"0red": 6, "1green": 6, "2blue": 5})).train
+    classes = list_classes(write_photos(tmp_path, {"0red": 6, "1green": 6, "2blue": 5}))
+    return label_files(classes, list(classes), tmp_path)
 
 
 def stream(photos, share=range(4), steps=range(9)):

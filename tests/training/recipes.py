@@ -13,7 +13,7 @@ from mdajax.data.dataset import Examples
 from mdajax.data.pictures import Framing
 from mdajax.training import devices
 from mdajax.training.feed import training_batches
-from mdajax.training.optimizers import nesterov_sgd
+from mdajax.training.optimizers import make_optimizer
 from mdajax.training.state import Recipe
 from mdajax.training.steps import Batch, train_step
 from tests.support import coloured_images, tiny_model
@@ -27,7 +27,7 @@ def unchanged(key, images, labels):
 
 
 def recipe_of(*augments, **changes):
-    optimizer = nesterov_sgd(steps=10, learning_rate=0.1, momentum=0.9, weight_decay=0.01)
+    optimizer = make_optimizer(steps=10, learning_rate=0.1, momentum=0.9, weight_decay=0.01)
     augmenters = tuple(map(augment.lift, augments))
     recipe = Recipe(tiny_model(len(augments)), augmenters, optimizer, adaptive_beta(), 4)
     return dataclasses.replace(recipe, **changes)

@@ -2,14 +2,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mdajax.training.optimizers import nesterov_sgd
+from mdajax.training.optimizers import make_optimizer
 
 PARAMS = {"norm1": {"scale": jnp.ones(())}, "linear": {"bias": jnp.ones(())}}
 
 
 def decay_steps(**options):
     """With no gradient or momentum and a decay of 1, each update is minus the rate."""
-    optimizer = nesterov_sgd(steps=10, learning_rate=2, momentum=0, weight_decay=1, **options)
+    optimizer = make_optimizer(steps=10, learning_rate=2, momentum=0, weight_decay=1, **options)
     state, zeros = optimizer.init(PARAMS), {"norm1": {"scale": 0.0}, "linear": {"bias": 0.0}}
     for _ in range(10):
         updates, state = optimizer.update(zeros, state, PARAMS)

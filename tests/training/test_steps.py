@@ -33,7 +33,7 @@ def negative(key, images, labels):
     return 1 - images, labels
 
 
-def test_one_view_is_ordinary_nesterov_sgd_on_smoothed_labels():
+def test_one_view_is_ordinary_make_optimizer_on_smoothed_labels():
     recipe = recipe_of(unchanged, label_smoothing=0.1)
     state, step = initial_state(recipe, 0, SIZE), stepper(recipe, 1)
     network, variables = plain_network(recipe.model, state.variables, 0)

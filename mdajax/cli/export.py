@@ -1,0 +1,26 @@
+"""Write a saved model as one ONNX or StableHLO file."""
+
+from collections.abc import Sequence
+
+import mdajax
+from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model
+
+
+def run(arguments: Sequence[str]) -> None:
+    parser = Parser("export", __doc__, "--model=DIR/model --format=onnx|stablehlo --output=FILE")
+    add_model_flags(parser)
+    parser.add_argument(
+        "--format",
+        required=True,
+        choices=["onnx", "stablehlo"],
+        help="onnx needs the onnx extra; stablehlo opens with jax.export.deserialize",
+    )
+    add_output_flag(parser, "", "the file to write", required=True)
+    flags = parser.parse(arguments)
+    model = chosen_model(flags)
+    difference = mdajax.export_model(model, flags.output, flags.format)
+    height, width = model.framing.size
+    print(
+        f"Wrote {flags.output}: [batch, {height}, {width}, 3] RGB floats in [0, 1] to"
+        f" [batch, {len(model.class_names)}] logits, within {difference:.0e} of the model's."
+    )

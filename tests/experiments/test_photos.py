@@ -1,0 +1,82 @@
+"""From a folder of photos to predictions, with the shipped recipe."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+import mdajax
+from mdajax.cli.commands import main
+from mdajax.experiments.build import build_experiment
+from mdajax.models.pretrained import pretrained_variables
+from tests.support import folder_state, write_photos
+
+
+def untrained_config(photos, **changes):
+    config = mdajax.load_config("folder")
+    config.data.dir, config.model.pretrained = str(photos), ""
+    config.update_from_flattened_dict(changes)
+    return config
+
+
+@pytest.mark.slow
+def test_fine_tuning_learns_keeps_frozen_stages_and_predicts_as_it_validated(tmp_path, capsys):
+    photos = write_photos(tmp_path / "photos/train", {"<b>red": 12, "green": 12}).parent
+    write_photos(photos / "val", {"<b>red": 5, "green": 4}, seed=1)
+    (photos / "train/green/cut.jpg").write_bytes(b"\xff\xd8")
+    before, out = folder_state(photos), tmp_path / "out"
+    flags = [f"--config.data.dir={photos}", "--config.data.image_size=48", "--config.steps=25"]
+    assert main(["train", "--config=folder", *flags, f"--workdir={out}"]) == 0
+    assert "cut.jpg" in capsys.readouterr().out
+    assert folder_state(photos) == before
+    assert "&lt;b&gt;red" in (out / "report.html").read_text()
+
+    result, model = json.loads((out / "result.json").read_text()), mdajax.load_model(out / "model")
+    right = [f"/{p.classes[0]}/" in p.path for p in model.predict(photos / "val")]
+    assert result["accuracy"] == np.mean(right) > 0.8
+    assert result["accuracy_interval"][0] < 0.75
+    start = pretrained_variables(mdajax.load_config("folder").model.pretrained, "resnet18", 2)
+    for collection, stages in start.items():
+        for stage, is_frozen in ("stem", True), ("block4", False):
+            same = jax.tree.map(np.array_equal, stages[stage], model.variables[collection][stage])
+            assert set(jax.tree.leaves(same)) == {is_frozen}
+
+
+def test_validation_data_is_held_out_only_where_there_is_none(tmp_path):
+    write_photos(tmp_path / "train", {"a": 20, "b": 20})
+    write_photos(tmp_path / "test", {"a": 2}, seed=1)
+    assert len(build_experiment(untrained_config(tmp_path)).dataset.train) < 40
+    write_photos(tmp_path / "val", {"b": 3}, seed=2)
+    splits = build_experiment(untrained_config(tmp_path)).dataset.splits
+    assert {name: len(s) for name, s in splits.items()} == {"train": 40, "validation": 3, "test": 2}
+
+
+@pytest.mark.parametrize(
+    ("changes", "batch_size", "steps"),
+    [({}, 12, 60), ({"view_budget": 140}, 12, 10), ({"epochs": 1, "method": "multi_da"}, 4, 1)],
+)
+def test_the_batch_and_the_epochs_fit_the_data(tmp_path, changes, batch_size, steps):
+    write_photos(tmp_path / "train", {"a": 7, "b": 7})
+    write_photos(tmp_path / "val", {"a": 1}, seed=1)
+    config = build_experiment(untrained_config(tmp_path, augmentations="none,none,none", **changes))
+    assert (config.config.batch_size, config.config.steps) == (batch_size, steps)
+
+
+def test_the_default_folder_never_lands_among_the_photos(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_photos(tmp_path, {"a": 9, "b": 9}))
+    with pytest.raises(mdajax.UserError, match="--workdir outside"):
+        mdajax.train_and_evaluate(untrained_config("."))
+    assert not (tmp_path / "runs").exists()
+
+
+def test_preview_draws_each_view_and_writes_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_photos(tmp_path / "photos", {"a": 9, "b": 9}).parent)
+    settings = ["data.dir=photos", "method=multi_da", "augmentations=none,mixup"]
+    flags = ["--config=folder", "--output=p.png", "--images=4"]
+    assert main(["preview", *flags, *(f"--config.{setting}" for setting in settings)]) == 0
+    assert {path.name for path in tmp_path.iterdir()} == {"photos", "p.png"}
+    cells = np.asarray(Image.open("p.png"))[:, -4 * 162 :].reshape(3, 162, 4, 162, 3)
+    original, plain, mixed = cells.mean((1, 3))
+    assert np.abs(plain - original).max() < 10 < np.abs(mixed - original).max()

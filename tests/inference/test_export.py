@@ -1,0 +1,55 @@
+import json
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+from mdajax import UserError, export_model
+from mdajax.inference import export
+from tests.support import random_model
+
+NAMES = "café", 'say "hi"', "猫"
+OTHERS = "resnet32 densenet40 resnext29_2x32d preact_resnet18 resnet18 resnet50 resnet_rs50"
+every_backbone = pytest.mark.parametrize(
+    "name", ["wrn10_1", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS.split())]
+)
+
+
+def assert_same_logits(run, model):
+    images = np.random.RandomState(1).rand(5, *model.framing.size, 3).astype(np.float32)
+    expected = np.asarray(model(images))
+    assert expected.std(0).min() > 1e-4
+    for count in 1, 5:
+        np.testing.assert_allclose(run(images[:count]), expected[:count], rtol=1e-4, atol=1e-4)
+
+
+@every_backbone
+def test_onnxruntime_gives_the_logits_at_any_batch_size(name, tmp_path):
+    import onnxruntime
+
+    export_model(model := random_model(name, NAMES), tmp_path / "m.onnx", "onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    assert_same_logits(lambda images: session.run(["logits"], {"images": images})[0], model)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["class_names"]) == list(NAMES)
+
+
+@every_backbone
+def test_reloaded_stablehlo_gives_the_logits_at_any_batch_size(name, tmp_path):
+    export_model(model := random_model(name, NAMES), tmp_path / "m", "stablehlo")
+    reloaded = jax.export.deserialize(bytearray((tmp_path / "m").read_bytes()))
+    assert_same_logits(reloaded.call, model)
+    assert json.loads(reloaded.fun_name)["class_names"] == list(NAMES)
+
+
+def test_a_form_that_computes_something_else_is_not_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "_logits", lambda model: lambda images: images.mean((1, 2)))
+    with pytest.raises(UserError, match="not written"):
+        export_model(random_model("wrn10_1"), tmp_path / "m", "stablehlo")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax2onnx", None)
+    with pytest.raises(UserError, match=r"\.\[onnx\]"):
+        export_model(random_model("wrn10_1"), tmp_path / "m.onnx", "onnx")

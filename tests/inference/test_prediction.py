@@ -1,0 +1,78 @@
+import csv
+import io
+import os
+
+import jax
+import numpy as np
+import pytest
+
+from mdajax.cli.commands import main
+from mdajax.data.folders import load_folder
+from mdajax.data.streams import centre_crops
+from mdajax.inference.prediction import Prediction, write_csv
+from mdajax.inference.saved_model import save_model
+from tests.support import folder_state, random_model, write_photos
+
+
+@pytest.fixture(scope="module")
+def model():
+    return random_model("wrn10_1")
+
+
+@pytest.fixture
+def command(model, tmp_path):
+    save_model(model, tmp_path / "model")
+    return ["predict", f"--model={tmp_path / 'model'}"]
+
+
+def test_predictions_see_what_validation_sees(model, tmp_path):
+    write_photos(tmp_path, {"a": 3, "b": 2})
+    write_photos(tmp_path, {"c": 2}, size=(400, 610))
+    crops = next(centre_crops(load_folder(tmp_path).train, model.framing, np.arange(7)[None]))
+    expected = np.asarray(jax.nn.softmax(model(crops / np.float32(255))))
+    for prediction, row in zip(model.predict(tmp_path, top_k=9), expected, strict=True):
+        assert prediction.classes == tuple(model.class_names[i] for i in np.argsort(-row))
+        np.testing.assert_allclose(prediction.probabilities, np.sort(row)[::-1], atol=1e-6)
+
+
+def test_bad_files_are_named_and_the_rest_is_written(command, tmp_path, capsys):
+    photos = write_photos(tmp_path / "photos", {"a": 2, os.fsdecode(b"caf\xe9"): 1})
+    (photos / "a/broken.jpg").write_text("<html>")
+    os.mkfifo(photos / "pipe.png")
+    before, output = folder_state(photos), tmp_path / "answers.csv"
+    assert main([*command, str(photos), "--top-k=2", "missing.jpg", f"--output={output}"]) == 1
+    errors = capsys.readouterr().err
+    assert all(text in errors for text in ["broken.jpg", "pipe.png", "missing.jpg", "3 of 6"])
+    rows = list(csv.DictReader(output.read_text(errors="surrogateescape").splitlines()))
+    assert [list(row) for row in rows] == [["path", "class", "probability"]] * 6
+    assert all(os.path.lexists(row["path"]) for row in rows)
+    assert folder_state(photos) == before
+
+
+def test_the_table_goes_to_standard_output_by_default(command, tmp_path, capsys):
+    assert main([*command, str(write_photos(tmp_path / "photos", {"a": 3}))]) == 0
+    assert len(capsys.readouterr().out.splitlines()) == 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["model"], "no image"),
+        (["a", "--top-k=0"], "at least 1"),
+        (["--output", "a/a_0.JPEG", "a"], "names an image"),
+        (["--output=model/model.json", "a"], "or a model"),
+        (["--output=nowhere/x.csv", "a"], "folder that exists"),
+    ],
+)
+def test_bad_commands_change_nothing(command, tmp_path, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(write_photos(tmp_path, {"a": 1}))
+    before = folder_state(tmp_path)
+    assert main([*command, *arguments]) == 2
+    assert message in capsys.readouterr().err
+    assert folder_state(tmp_path) == before
+
+
+def test_names_stay_text_in_a_spreadsheet():
+    write_csv([Prediction("=1+1.jpg", ("@a", 'b,"c"\nd', "-1"), (1, 0, 0))], file := io.StringIO())
+    _, *rows = csv.reader(io.StringIO(file.getvalue()))
+    assert [row[:2] for row in rows] == [["./=1+1.jpg", c] for c in ("'@a", 'b,"c"\nd', "-1")]

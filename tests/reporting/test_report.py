@@ -1,0 +1,59 @@
+import re
+
+import numpy as np
+import pytest
+
+from mdajax.data.dataset import Examples
+from mdajax.reporting.report import Report, render
+
+RESULT = {
+    "accuracy": 0.5,
+    "accuracy_interval": [0.4, 0.6],
+    "balanced_accuracy": 0.5,
+    "ensemble_accuracy": 0.5,
+    "examples_evaluated": 4,
+    "split": "test",
+    "head": 0,
+    "head_chosen_by": "config",
+    "head_names": ["one", "two"],
+    "head_accuracies": [0.5, 0.25],
+}
+
+
+def page(class_names, labels, answers, steps=3):
+    rows = [{"step": s, "head_losses": [1 / s, 2], "beta": [0, 1]} for s in range(1, steps)]
+    report = Report(
+        title=class_names[0],
+        facts={"Data": class_names[0]},
+        notices=class_names[:1],
+        result=RESULT,
+        metrics=[*rows, {"step": steps, "head_accuracies": [0.5, 0.25]}],
+        watched_split="test",
+        views_png=b"",
+        class_names=class_names,
+        data_folder="",
+        examples=Examples(np.zeros((len(labels), 8, 8, 3), np.uint8), np.array(labels)),
+        answers=np.array(answers),
+        confidences=np.linspace(0.5, 1, len(labels)),
+    )
+    return render(report).decode()
+
+
+def test_the_tables_and_mistakes_are_right():
+    html = page(["ant", "bee", "cat"], labels=[0, 0, 0, 1, 1], answers=[0, 2, 2, 1, 0])
+    matrix = re.search(r'id="confusion">(.*?)</table>', html, re.DOTALL)[1]
+    assert re.findall(r">(\d*)</td>", matrix) == ["1", "", "2", "1", "1", "", "", "", ""]
+    assert re.findall(r">(\d of \d)<", html) == ["1 of 3", "1 of 2"]
+    assert re.findall(r"<small>Image (\d)", html) == ["4", "2", "1"]
+    assert "1 of the 3 classes have no test image" in html
+
+
+@pytest.mark.parametrize("count", [2, 1000])
+def test_names_stay_text_and_the_page_stands_alone_and_small(count):
+    names = [f'"><script>alert({i})</script>\udce9' for i in range(count)]
+    labels = np.arange(20 * count) % count
+    html = page(names, labels, np.random.RandomState(0).permutation(labels), steps=20_000)
+    assert "<script" not in html
+    assert "&lt;script&gt;alert(1)" in html
+    assert {link[:5] for link in re.findall(r'(?:src|href)="(.*?)"', html)} == {"data:"}
+    assert len(html) < 10**6
