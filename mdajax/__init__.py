@@ -11,13 +11,17 @@ from mdajax.errors import UserError
 if TYPE_CHECKING:
     from mdajax import augment
     from mdajax.beta import BetaSchedule, BetaState, adaptive_beta, fixed_beta, linear_beta
+    from mdajax.data.sources import load_dataset, register_data
     from mdajax.experiments.config_files import load_config
     from mdajax.experiments.preview import preview
     from mdajax.experiments.run import train_and_evaluate
     from mdajax.experiments.settings import default_config
+    from mdajax.experiments.views import register_augmentation
     from mdajax.inference.export import export_model
     from mdajax.inference.saved_model import load_model
     from mdajax.losses import multi_da_loss, view_fit
+    from mdajax.models import layers
+    from mdajax.models.backbones import register_backbone
 
 __version__ = "0.1.0"
 
@@ -30,18 +34,27 @@ __all__ = [
     "default_config",
     "export_model",
     "fixed_beta",
+    "layers",
     "linear_beta",
     "load_config",
+    "load_dataset",
     "load_model",
     "multi_da_loss",
     "preview",
+    "register_augmentation",
+    "register_backbone",
+    "register_data",
     "train_and_evaluate",
     "view_fit",
 ]
 
+_MODULES = {"augment": "augment", "layers": "models.layers"}
 _NAMES_BY_MODULE = {
     "beta": ("BetaSchedule", "BetaState", "adaptive_beta", "fixed_beta", "linear_beta"),
     "losses": ("multi_da_loss", "view_fit"),
+    "data.sources": ("load_dataset", "register_data"),
+    "models.backbones": ("register_backbone",),
+    "experiments.views": ("register_augmentation",),
     "experiments.settings": ("default_config",),
     "experiments.config_files": ("load_config",),
     "experiments.run": ("train_and_evaluate",),
@@ -52,8 +65,8 @@ _NAMES_BY_MODULE = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "augment":
-        return importlib.import_module("mdajax.augment")
+    if name in _MODULES:
+        return importlib.import_module(f"mdajax.{_MODULES[name]}")
     for module, names in _NAMES_BY_MODULE.items():
         if name in names:
             return getattr(importlib.import_module(f"mdajax.{module}"), name)

@@ -18,6 +18,12 @@ def check_range(name: str, value: ArrayLike, low: float, high: float = math.inf)
         raise ValueError(f"{name} must be {limits}, got {value}.")
 
 
+def checked_amount(name: str, value: ArrayLike, low: float, high: float = math.inf) -> ArrayLike:
+    """The value in float32, so that passing 5 and then 5.5 compiles nothing anew."""
+    check_range(name, value, low, high)
+    return value.astype(jnp.float32) if isinstance(value, jax.Array) else np.asarray(value, "f4")
+
+
 def check_labels(labels: jax.Array, axes: str) -> None:
     """Requires class probabilities with the comma-separated `axes`."""
     if not jnp.issubdtype(labels.dtype, jnp.floating) or labels.ndim != len(axes.split(",")):

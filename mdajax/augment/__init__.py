@@ -4,11 +4,11 @@ Images are [B, H, W, 3] floats in [0, 1] and labels are [B, C] class probabiliti
 """
 
 from mdajax.augment import teach
-from mdajax.augment.erasing import cutout
+from mdajax.augment.erasing import cutout, random_erasing
 from mdajax.augment.framing import random_crop, random_flip
 from mdajax.augment.magnitudes import EFFICIENTNET, INCREASING, Span
 from mdajax.augment.mixing import cutmix, mixup
-from mdajax.augment.policies import randaugment
+from mdajax.augment.policies import augmix, autoaugment, color_jitter, randaugment, trivial_augment
 from mdajax.augment.protocol import Augmenter, Learner, chain, lift, one_of
 
 __all__ = [
@@ -17,7 +17,10 @@ __all__ = [
     "Augmenter",
     "Learner",
     "Span",
+    "augmix",
+    "autoaugment",
     "chain",
+    "color_jitter",
     "cutmix",
     "cutout",
     "lift",
@@ -25,6 +28,8 @@ __all__ = [
     "one_of",
     "randaugment",
     "random_crop",
+    "random_erasing",
     "random_flip",
     "teach",
+    "trivial_augment",
 ]

@@ -69,6 +69,18 @@ def sharpness(image: jax.Array, factor: ArrayLike) -> jax.Array:
     return jnp.where(inside, _blend(smooth, image, factor), image)
 
 
+def hue(image: jax.Array, turns: ArrayLike) -> jax.Array:
+    """Turns the colour wheel, keeping saturation and value. Pillow has no such operation."""
+    red, green, blue = jnp.split(image.astype(jnp.float32), 3, axis=-1)
+    value = jnp.maximum(red, jnp.maximum(green, blue))
+    chroma = value - jnp.minimum(red, jnp.minimum(green, blue))
+    lean = jnp.where(value == green, 2 * chroma + blue - red, 4 * chroma + red - green)
+    sixths = jnp.where(value == red, green - blue, lean) / jnp.maximum(chroma, 1) + 6 * turns
+    places = sixths + jnp.array([5, 3, 1])
+    places -= 6 * jnp.floor(places / 6)
+    return _to_uint8(value - chroma * jnp.minimum(places, 4 - places).clip(0, 1) + 0.5)
+
+
 def _grey(image: jax.Array) -> jax.Array:
     red, green, blue = jnp.split(image.astype(jnp.int32), 3, axis=-1)
     return (19595 * red + 38470 * green + 7471 * blue + 32768) >> 16

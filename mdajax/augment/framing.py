@@ -5,22 +5,23 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
+from mdajax.augment.batches import on_whole_batch
 from mdajax.augment.protocol import Labelled
-from mdajax.checks import check_batch, check_range
+from mdajax.checks import check_range
 
 
+@on_whole_batch
 def random_crop(
     key: jax.Array, images: jax.Array, labels: jax.Array, *, padding: int = 4
 ) -> Labelled:
     """Shifts each of the [B, H, W, 3] images by up to `padding` pixels each way, over black."""
-    check_batch(images, labels)
     check_range("padding", padding, 0)
     return _crop(key, images, padding), labels
 
 
+@on_whole_batch
 def random_flip(key: jax.Array, images: jax.Array, labels: jax.Array) -> Labelled:
     """Mirrors each of the [B, H, W, 3] images left to right with probability one half."""
-    check_batch(images, labels)
     return _flip(key, images), labels
 
 

@@ -1,4 +1,4 @@
-"""Tables that turn a RandAugment magnitude, 0 to 10, into each operation's amount."""
+"""Tables that turn a magnitude, 0 to 10, into each operation's amount."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -48,3 +48,40 @@ EFFICIENTNET: Magnitudes = MappingProxyType(
 )
 
 TABLES = {"increasing": INCREASING, "efficientnet": EFFICIENTNET}
+
+# Posterize and solarize round their amounts down. The fractions below make that round as the
+# published tables do.
+
+#: torchvision's table, whose level 9 is magnitude 10.
+AUTOAUGMENT: Magnitudes = MappingProxyType(
+    {
+        **INCREASING,
+        **dict.fromkeys(("translate_x", "translate_y"), Span(0, 150 / 331, mirrored=True)),
+        "posterize": Span(8.5, 4.5),
+        "solarize": Span(255.9, 0.9),
+    }
+)
+
+AUGMIX: Magnitudes = MappingProxyType(
+    {
+        **{name: INCREASING[name] for name in ("rotate", "shear_x", "shear_y")},
+        **dict.fromkeys(("translate_x", "translate_y"), Span(0, 1 / 3, mirrored=True)),
+        **dict.fromkeys(("autocontrast", "equalize"), Span()),
+        "posterize": Span(4.99, 0.99),
+        "solarize": Span(256.99, 0.99),
+    }
+)
+
+
+def trivial_table(height: int, width: int) -> Magnitudes:
+    """TrivialAugment's wide table, which moves an image of any size by up to 32 pixels."""
+    return {
+        "rotate": Span(0, 135, mirrored=True),
+        **dict.fromkeys(("shear_x", "shear_y"), Span(0, 0.99, mirrored=True)),
+        "translate_x": Span(0, 32 / width, mirrored=True),
+        "translate_y": Span(0, 32 / height, mirrored=True),
+        **dict.fromkeys(("identity", "autocontrast", "equalize"), Span()),
+        "posterize": Span(8.5, 2.5),
+        "solarize": Span(255.9, 0.9),
+        **dict.fromkeys(_ENHANCEMENTS, Span(1, 1.99, mirrored=True)),
+    }

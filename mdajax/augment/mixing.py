@@ -4,13 +4,15 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from mdajax.augment.batches import on_whole_batch
 from mdajax.augment.geometry import box_mask, random_pixels
 from mdajax.augment.protocol import Labelled
-from mdajax.checks import check_batch, check_range
+from mdajax.checks import checked_amount
 
 MIN_ALPHA = 1e-6
 
 
+@on_whole_batch
 def mixup(
     key: jax.Array, images: jax.Array, labels: jax.Array, *, alpha: ArrayLike = 1.0
 ) -> Labelled:
@@ -22,11 +24,10 @@ def mixup(
         labels: [B, C] class probabilities.
         alpha: the partner's share is drawn from Beta(alpha, alpha). May be traced.
     """
-    check_batch(images, labels)
-    check_range("alpha", alpha, MIN_ALPHA)
-    return _mixup(key, images, labels, alpha)
+    return _mixup(key, images, labels, checked_amount("alpha", alpha, MIN_ALPHA))
 
 
+@on_whole_batch
 def cutmix(
     key: jax.Array, images: jax.Array, labels: jax.Array, *, alpha: ArrayLike = 1.0
 ) -> Labelled:
@@ -39,9 +40,7 @@ def cutmix(
         alpha: the box's share of the area, before the edges cut it, is drawn from
             Beta(alpha, alpha). May be traced.
     """
-    check_batch(images, labels)
-    check_range("alpha", alpha, MIN_ALPHA)
-    return _cutmix(key, images, labels, alpha)
+    return _cutmix(key, images, labels, checked_amount("alpha", alpha, MIN_ALPHA))
 
 
 @jax.jit

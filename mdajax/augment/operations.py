@@ -1,6 +1,6 @@
 """Applies a different named operation to each image of a batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -27,8 +27,11 @@ _OTHERS: dict[str, Callable[[jax.Array, "Choice"], jax.Array]] = {
     "brightness": lambda image, choice: colour.brightness(image, choice.amount),
     "sharpness": lambda image, choice: colour.sharpness(image, choice.amount),
     "cutout": lambda image, choice: geometry.cut_out(image, choice.amount, choice.centre),
+    "hue": lambda image, choice: colour.hue(image, choice.amount),
+    "identity": lambda image, choice: image,
 }
 OPERATIONS = (*_WARPS, *_OTHERS)
+SKIP = OPERATIONS.index("identity")
 
 
 class Choice(NamedTuple):
@@ -39,21 +42,25 @@ class Choice(NamedTuple):
     centre: jax.Array
 
 
-def apply_operations(images: jax.Array, choices: Choice) -> jax.Array:
-    """Gives each of the uint8 [B, H, W, 3] images its own choice."""
+def apply_operations(
+    images: jax.Array, choices: Choice, names: Sequence[str] = OPERATIONS
+) -> jax.Array:
+    """Gives each of the uint8 [B, H, W, 3] images its own choice. Only `names` are compiled."""
+    actions = [_OTHERS.get(name if name in names else "identity", _warp) for name in OPERATIONS]
+    branches = list(dict.fromkeys(actions))
+    branch_of = jnp.array([branches.index(action) for action in actions])
+
+    def apply(image: jax.Array, choice: Choice) -> jax.Array:
+        return jax.lax.switch(branch_of[choice.operation], branches, image, choice)
+
     # A CPU branches cheaply, so it visits one image at a time and computes only that image's
     # operation. An accelerator does better computing them all at once and selecting.
     return jax.lax.platform_dependent(
         images,
         choices,
-        cpu=lambda *batch: jax.lax.map(lambda pair: _apply(*pair), batch),
-        default=jax.vmap(_apply),
+        cpu=lambda *batch: jax.lax.map(lambda pair: apply(*pair), batch),
+        default=jax.vmap(apply),
     )
-
-
-def _apply(image: jax.Array, choice: Choice) -> jax.Array:
-    kind = jnp.maximum(0, choice.operation - len(_WARPS) + 1)
-    return jax.lax.switch(kind, [_warp, *_OTHERS.values()], image, choice)
 
 
 def _warp(image: jax.Array, choice: Choice) -> jax.Array:

@@ -34,7 +34,7 @@ class Parser(argparse.ArgumentParser):
             if stray.startswith(f"--{_PREFIX}"):
                 name = stray.removeprefix(f"--{_PREFIX}").partition("=")[0]
                 raise unknown_name("config field", name, SETTINGS)
-            hint = "; settings go as --config.FIELD=VALUE" if "config" in flags else ""
+            hint = "; settings go as --config.FIELD=VALUE" if f"{_PREFIX}seed" in flags else ""
             self.error(f"unexpected argument {stray!r}{hint}")
         return flags
 
@@ -42,9 +42,12 @@ class Parser(argparse.ArgumentParser):
 def add_model_flags(parser: Parser) -> None:
     """Adds `--model`, for `chosen_model` to read."""
     parser.add_argument("--model", required=True, help="a finished run's model folder")
+    parser.add_argument("--config", help="for a backbone of your own: the file that registers it")
 
 
 def chosen_model(flags: argparse.Namespace) -> "SavedModel":
+    if flags.config:
+        load_config(flags.config)
     return mdajax.load_model(flags.model)
 
 

@@ -1,9 +1,10 @@
 """Data sets by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from mdajax.data.arrays import Arrays, from_arrays
 from mdajax.data.cifar import CIFAR10, CIFAR100, load_cifar
 from mdajax.data.dataset import Dataset
 from mdajax.data.fashion import load_fashion_mini
@@ -11,10 +12,11 @@ from mdajax.data.folders import load_folder
 from mdajax.data.imagenet import load_imagenet, load_tiny_imagenet
 from mdajax.data.tfds import load_tfds
 from mdajax.errors import UserError, unknown_name
+from mdajax.registry import Registry
 
 Reader = Callable[[Path | None], Dataset]
 
-_READERS: dict[str, Reader] = {
+_SHIPPED: dict[str, Reader] = {
     "cifar10": partial(load_cifar, CIFAR10),
     "cifar100": partial(load_cifar, CIFAR100),
     "tiny_imagenet": load_tiny_imagenet,
@@ -22,6 +24,27 @@ _READERS: dict[str, Reader] = {
     "folder": load_folder,
     "fashion_mini": lambda path: load_fashion_mini(),
 }
+_READERS = Registry(_SHIPPED)
+
+
+def register_data(
+    name: str,
+    *,
+    train: Arrays,
+    validation: Arrays | None = None,
+    test: Arrays | None = None,
+    class_names: Sequence[str] | None = None,
+) -> None:
+    """Makes `name` a choice for `data.name`.
+
+    Args:
+        train, validation, test: each `(images, labels)`. Images are [M, H, W, 3] or grey
+            [M, H, W], as integers up to 255 or floats up to 1; labels are [M] class indices.
+        class_names: by default, the indices.
+    """
+    given = {"train": train, "validation": validation, "test": test}
+    dataset = from_arrays({s: own for s, own in given.items() if own is not None}, class_names)
+    _READERS.add(name, lambda path: dataset)
 
 
 def find_reader(name: str) -> Reader:

@@ -113,6 +113,7 @@ def _recipe(config: ConfigDict, dataset: Dataset) -> Recipe:
         micro_batches=config.micro_batches,
         pretrained=_pretrained(config, dataset.num_classes),
         frozen=stage_names(model.stages)[: config.model.frozen_blocks + 1],
+        average_decay=config.average.decay,
     )
 
 

@@ -32,7 +32,7 @@ def measure(
     validated = watched.head_accuracies if experiment.watched_split == "validation" else None
     head, chosen_by = _choose_head(config.selection.head, selected, validated)
     split = "test" if "test" in splits else "validation"
-    variables = devices.replicate(end.state.variables)
+    variables = devices.replicate(end.state.evaluated)
     is_watched = split == experiment.watched_split
     answers = watched if is_watched else evaluate(variables, splits[split], framing)
     accuracies = answers.head_accuracies
@@ -40,7 +40,11 @@ def measure(
     if side := config.data.extra_eval_size:
         resized = dataclasses.replace(framing, size=(side, side))
         by_size[str(side)] = evaluate(variables, splits[split], resized).head_accuracies[head]
-    _, exported = plain_network(experiment.recipe.model, end.state.variables, head)
+    unaveraged = None
+    if config.average.decay:
+        last = devices.replicate(end.state.variables)
+        unaveraged = evaluate(last, splits[split], framing).head_accuracies
+    _, exported = plain_network(experiment.recipe.model, end.state.evaluated, head)
     result = {
         "accuracy": accuracies[head],
         "accuracy_interval": accuracy_interval(accuracies[head], len(splits[split])),
@@ -50,6 +54,7 @@ def measure(
         "head_names": list(experiment.head_names),
         "head_accuracies": accuracies,
         "ensemble_accuracy": answers.ensemble_accuracy,
+        "unaveraged_accuracies": unaveraged,
         "split": split,
         "examples_evaluated": len(splits[split]),
         "accuracy_by_size": by_size,
@@ -79,7 +84,7 @@ def export(
     experiment: Experiment, end: Snapshot, result: dict[str, Any], answers: Answers, folder: Path
 ) -> None:
     """Writes the model, the report and last the result, which marks the run as finished."""
-    network, variables = plain_network(experiment.recipe.model, end.state.variables, result["head"])
+    network, variables = plain_network(experiment.recipe.model, end.state.evaluated, result["head"])
     model = SavedModel(
         experiment.config.model.name,
         experiment.dataset.class_names,

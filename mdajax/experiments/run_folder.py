@@ -17,6 +17,7 @@ from ml_collections import ConfigDict
 import mdajax
 from mdajax.errors import UserError
 from mdajax.experiments.build import Experiment
+from mdajax.experiments.own_code import own_code_digests
 from mdajax.experiments.settings import SETTINGS, to_fields
 from mdajax.files import write_json
 from mdajax.inference.saved_model import load_model
@@ -47,6 +48,7 @@ def describe(experiment: Experiment) -> dict[str, Any]:
     return {
         **experiment.config.to_dict(),
         "data_fingerprint": _fingerprint(experiment),
+        "own_code": own_code_digests(experiment),
         "devices": devices.describe(),
         "versions": {"mdajax": mdajax.__version__, "python": platform.python_version(), **versions},
     }
@@ -54,7 +56,8 @@ def describe(experiment: Experiment) -> dict[str, Any]:
 
 def default_folder(description: Mapping[str, Any]) -> Path:
     """`runs/` and a name that changes exactly when the experiment does."""
-    return folder_named_after(_identity(description))
+    own_code = {f"own_code.{name}": digest for name, digest in description["own_code"].items()}
+    return folder_named_after(_identity(description) | own_code)
 
 
 def check_outside_photos(folder: Path, config: ConfigDict) -> None:
@@ -84,6 +87,11 @@ def finished_result(folder: Path, description: Mapping[str, Any]) -> dict[str, A
     saved = _read(folder / CONFIG_FILE, "data_fingerprint")
     theirs, ours = _identity(saved), _identity(description)
     differences = [f"{k} is {theirs[k]}, not {v}" for k, v in ours.items() if theirs[k] != v]
+    if saved.get("versions") == description["versions"]:  # Otherwise digests do not compare.
+        digests = description["own_code"].items()
+        differences += [
+            f"{k} has other code" for k, v in digests if saved["own_code"].get(k, v) != v
+        ]
     if differences:
         raise UserError(
             f"{folder} holds a different experiment ({'; '.join(differences)}). Use another"

@@ -8,6 +8,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from mdajax.augment.erasing import MIN_ERASED_AREA
+from mdajax.augment.learned_policies import POLICIES
 from mdajax.augment.magnitudes import TABLES
 from mdajax.augment.mixing import MIN_ALPHA
 from mdajax.errors import UserError, unknown_name
@@ -93,7 +95,8 @@ SETTINGS = {
     ),
     "augmentations": Setting(
         "randaugment,mixup,cutmix",
-        "Any of randaugment, mixup, cutmix, cutout, teachaugment and none, with commas.",
+        "With commas, any of none, randaugment, mixup, cutmix, trivial_augment, autoaugment,"
+        " augmix, cutout, random_erasing, color_jitter and teachaugment.",
     ),
     "crop.padding": Setting(4, "Most pixels that a small image is shifted by.", high=256),
     "crop.min_area": Setting(0.08, "Least share of a photo in a random crop.", low=0.01, high=1),
@@ -106,6 +109,19 @@ SETTINGS = {
     "mixup.alpha": Setting(1.0, "Mixup draws its shares from Beta(alpha, alpha).", low=MIN_ALPHA),
     "cutmix.alpha": Setting(1.0, "CutMix draws its areas from Beta(alpha, alpha).", low=MIN_ALPHA),
     "cutout.side": Setting(16, "Of Cutout's square, alone or after TeachAugment.", high=2048),
+    "autoaugment.policy": Setting(
+        "auto", "Auto is cifar10 for small images.", choices=("auto", *POLICIES)
+    ),
+    "augmix.severity": Setting(3.0, "The greatest strength of an operation.", low=0.1, high=10),
+    "augmix.width": Setting(3, "Chains of operations to blend.", low=1, high=16),
+    "random_erasing.probability": Setting(0.5, "An image's chance of a box.", high=1),
+    "random_erasing.max_area": Setting(
+        0.33, "The most that a box hides.", low=MIN_ERASED_AREA, high=1
+    ),
+    "color_jitter.brightness": Setting(0.4, "Its factor lies within this of 1.", high=1),
+    "color_jitter.contrast": Setting(0.4, "Its factor lies within this of 1.", high=1),
+    "color_jitter.saturation": Setting(0.4, "Its factor lies within this of 1.", high=1),
+    "color_jitter.hue": Setting(0.1, "The greatest shift, in turns of the wheel.", high=0.5),
     "teachaugment.teacher": Setting("", "A saved model; empty is the target's moving average."),
     "teachaugment.teacher_rate": Setting(0.999, "The moving average's final rate.", high=1),
     "teachaugment.teacher_weight": Setting(1.0, "Factor on the teacher's loss."),
@@ -135,6 +151,9 @@ SETTINGS = {
     "optimizer.decay_batch_norm": Setting(True, "Decay BatchNorm's scales and offsets too."),
     "optimizer.clip_norm": Setting(0.0, "Limit on the gradient's norm, with L2; 0 is none."),
     "optimizer.warmup_share": Setting(0.0, "Share of the run in which the rate rises.", high=1),
+    "average.decay": Setting(
+        0.0, "Above 0: evaluate and export a moving average of the weights, such as 0.999.", high=1
+    ),
     "selection.head": Setting(0, "The head to export when there is no validation data."),
     "selection.runs": Setting(0, "Runs on an 80/20 split that choose the head first.", high=100),
     "log_every_steps": Setting(50, "Steps between rows of metrics.jsonl.", low=1, incidental=True),

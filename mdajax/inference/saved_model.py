@@ -20,7 +20,7 @@ from mdajax.data.pictures import Framing
 from mdajax.errors import UserError, damaged_file
 from mdajax.files import write_atomically, write_json
 from mdajax.inference.prediction import Paths, Prediction, find_files, predict_files
-from mdajax.models.backbones import find_backbone
+from mdajax.models.backbones import Backbone, find_backbone
 from mdajax.models.networks import Network, Normalization, Variables
 
 FORMAT_VERSION = 1
@@ -37,6 +37,7 @@ class SavedModel:
     framing: Framing
     normalization: Normalization
     variables: Variables = dataclasses.field(repr=False)
+    backbone: Backbone | None = dataclasses.field(default=None, repr=False)
 
     def __call__(self, images: ArrayLike) -> jax.Array:
         images = jnp.asarray(images)
@@ -57,7 +58,8 @@ class SavedModel:
     @property
     def network(self) -> Network:
         """The Flax module that `variables` belong to."""
-        return Network(find_backbone(self.architecture)(len(self.class_names)), self.normalization)
+        backbone = self.backbone or find_backbone(self.architecture)
+        return Network(backbone(len(self.class_names)), self.normalization)
 
     @property
     def description(self) -> dict[str, Any]:
@@ -98,8 +100,11 @@ def save_model(model: SavedModel, directory: Path) -> None:
     write_json(directory / _DESCRIPTION, model.description)
 
 
-def load_model(directory: str | os.PathLike[str]) -> SavedModel:
-    """Opens a run's `model` folder. Nothing in it is run as code."""
+def load_model(directory: str | os.PathLike[str], backbone: Backbone | None = None) -> SavedModel:
+    """Opens a run's `model` folder. Nothing in it is run as code.
+
+    So a model with a backbone of your own needs that `backbone`, unless it is registered.
+    """
     directory = Path(directory).expanduser()
     if (directory / "model" / _DESCRIPTION).is_file():  # The run's folder will do too.
         directory /= "model"
@@ -107,14 +112,14 @@ def load_model(directory: str | os.PathLike[str]) -> SavedModel:
         if not (directory / name).is_file():
             raise UserError(f"{directory} has no {name}. Pass the model folder of a finished run.")
     try:
-        return _read(directory)
+        return _read(directory, backbone)
     except UserError:
         raise
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise damaged_file(directory, error) from error
 
 
-def _read(directory: Path) -> SavedModel:
+def _read(directory: Path, backbone: Backbone | None) -> SavedModel:
     description = json.loads((directory / _DESCRIPTION).read_bytes())
     if description["format_version"] > FORMAT_VERSION:
         raise UserError(f"{directory} was written by a newer mdajax. Upgrade to open it.")
@@ -125,9 +130,22 @@ def _read(directory: Path) -> SavedModel:
         framing=Framing(tuple(preprocessing["image_size"]), preprocessing["crop_share"]),
         normalization=Normalization(tuple(preprocessing["mean"]), tuple(preprocessing["std"])),
         variables=unflatten_dict(safetensors.numpy.load_file(directory / _WEIGHTS), sep="/"),
+        backbone=backbone or _known_backbone(description["architecture"]),
     )
     images = jax.ShapeDtypeStruct((1, *model.framing.size, 3), jnp.float32)
     expected = jax.eval_shape(model.network.init, jax.random.key(0), images)
     if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, model.variables):
+        if backbone:
+            raise UserError(f"The weights in {directory} do not fit the backbone that was given.")
         raise ValueError(f"the weights do not fit {_DESCRIPTION}")
     return model
+
+
+def _known_backbone(name: str) -> Backbone:
+    try:
+        return find_backbone(name)
+    except UserError:
+        raise UserError(
+            f"The model's backbone, {name!r}, is not one of mdajax's. Pass it in: from Python as"
+            " load_model(folder, backbone), or to a command as --config=THE_FILE_THAT_REGISTERS_IT."
+        ) from None

@@ -88,7 +88,7 @@ class MultiHead(nn.Module):
 
 def apply_to_views(
     model: MultiHead,
-    variables: Variables,
+    variables: Mapping[str, Any],
     views: jax.Array,
     key: jax.Array,
     mode: Mode = Mode(training=True),
@@ -96,16 +96,19 @@ def apply_to_views(
     """A training pass of every head over [N, B, H, W, 3] views, with BatchNorm pooled over all.
 
     Returns:
-        [heads, N, B, C] logits and the new batch statistics.
+        [heads, N, B, C] logits, and how the running statistics should change.
     """
     mode = dataclasses.replace(mode, pooled_axes=(_VIEWS, *mode.pooled_axes))
 
     def apply(view: jax.Array, key: jax.Array) -> tuple[Any, Any]:
         logits, new = model.apply(variables, view, mode, rngs=key, mutable="batch_stats")
-        return logits, new.get("batch_stats", {})
+        stats = new.get("batch_stats", {}), variables.get("batch_stats", {})
+        return logits, jax.tree.map(jnp.subtract, *stats)
 
-    over_views = jax.vmap(apply, out_axes=(1, None), axis_name=_VIEWS)
-    return over_views(views, jax.random.split(key, len(views)))
+    over_views = jax.vmap(apply, out_axes=(1, 0), axis_name=_VIEWS)
+    logits, changes = over_views(views, jax.random.split(key, len(views)))
+    # The mean matters only for a layer that does not pool.
+    return logits, jax.tree.map(lambda change: change.mean(0), changes)
 
 
 def plain_network(model: MultiHead, variables: Variables, head: int) -> tuple[Network, Variables]:

@@ -1,11 +1,13 @@
 """A training recipe, which never changes, and the train state, which is all that does."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 
 from mdajax.augment.protocol import Augmenter, Learner
 from mdajax.beta import BetaSchedule, BetaState
@@ -21,6 +23,7 @@ class Recipe:
     Attributes:
         pretrained: a plain network's variables, or some of them, to start from.
         frozen: the names of the stages that training leaves as they are.
+        average_decay: of the moving average of the variables; 0 keeps none.
     """
 
     model: MultiHead
@@ -34,6 +37,7 @@ class Recipe:
     micro_batches: int = 1
     pretrained: Variables = dataclasses.field(default_factory=dict, repr=False)
     frozen: tuple[str, ...] = ()
+    average_decay: float = 0.0
 
     @property
     def mode(self) -> Mode:
@@ -57,10 +61,16 @@ class TrainState(NamedTuple):
     optimizer: optax.OptState
     beta: BetaState
     augmenters: tuple[Any, ...]
+    average: Variables | None = None
 
     @property
     def variables(self) -> Variables:
         return {"params": self.params, "batch_stats": self.batch_stats}
+
+    @property
+    def evaluated(self) -> Variables:
+        """The variables to evaluate and export: their moving average, if one is kept."""
+        return self.average or self.variables
 
 
 def initial_state(recipe: Recipe, seed: int, image_size: tuple[int, int]) -> TrainState:
@@ -72,15 +82,7 @@ def initial_state(recipe: Recipe, seed: int, image_size: tuple[int, int]) -> Tra
 
     @jax.jit
     def complete(variables: Variables, seed: jax.Array, key: jax.Array) -> TrainState:
-        state = TrainState(
-            step=jnp.zeros((), jnp.int32),
-            seed=seed,
-            params=variables["params"],
-            batch_stats=variables.get("batch_stats", {}),
-            optimizer=recipe.optimizer.init(recipe.trained(variables["params"])),
-            beta=recipe.beta.init(len(recipe.augmenters)),
-            augmenters=(),
-        )
+        state = state_from(recipe, variables, seed)
         example = jnp.zeros_like(images), jax.nn.one_hot(jnp.zeros(2, int), recipe.num_classes)
         augmenters = tuple(
             augmenter.init(jax.random.fold_in(key, k), *example, learner(recipe, state, k, key))
@@ -89,6 +91,20 @@ def initial_state(recipe: Recipe, seed: int, image_size: tuple[int, int]) -> Tra
         return state._replace(augmenters=augmenters)
 
     return complete(variables, jnp.uint32(seed), augmenter_key)
+
+
+def state_from(recipe: Recipe, variables: Mapping[str, Any], seed: ArrayLike) -> TrainState:
+    """The state at step 0 with these variables, but for the augmenters' part."""
+    state = TrainState(
+        step=jnp.zeros((), jnp.int32),
+        seed=jnp.asarray(seed, jnp.uint32),
+        params=variables["params"],
+        batch_stats=variables.get("batch_stats", {}),
+        optimizer=recipe.optimizer.init(recipe.trained(variables["params"])),
+        beta=recipe.beta.init(len(recipe.augmenters)),
+        augmenters=(),
+    )
+    return state._replace(average=state.variables if recipe.average_decay else None)
 
 
 def seed_keys(seed: int | jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ import optax
 
 from mdajax.augment.protocol import Labelled, Metrics
 from mdajax.losses import multi_da_loss, view_fit
-from mdajax.models.networks import apply_to_views
+from mdajax.models.networks import Variables, apply_to_views
 from mdajax.training import devices
 from mdajax.training.state import Recipe, TrainState, learner, seed_keys
 
@@ -35,14 +35,14 @@ def train_step(recipe: Recipe, state: TrainState, batch: Batch) -> tuple[TrainSt
     ]
     images, labels = map(jnp.stack, zip(*views, strict=True))
     labels = optax.smooth_labels(labels, recipe.label_smoothing)
-    gradients, stats, losses, fit = _accumulate(recipe, state, images, labels, model_key)
-    gradients, losses, fit = devices.mean((gradients, losses, fit))
+    totals = _accumulate(recipe, state, images, labels, model_key)
+    gradients, stat_changes, losses, fit = devices.mean(totals)
     trained = recipe.trained(state.params)
     updates, optimizer = recipe.optimizer.update(gradients, state.optimizer, trained)
     state = state._replace(
         step=state.step + 1,
         params=_merged(state.params, optax.apply_updates(trained, updates)),
-        batch_stats=stats,
+        batch_stats=optax.apply_updates(state.batch_stats, stat_changes),
         optimizer=optimizer,
         beta=recipe.beta.update(fit, state.beta),
     )
@@ -50,14 +50,14 @@ def train_step(recipe: Recipe, state: TrainState, batch: Batch) -> tuple[TrainSt
         augmenter.follow(state.augmenters[k], learner(recipe, state, k, model_key))
         for k, augmenter in enumerate(recipe.augmenters)
     )
-    state = state._replace(augmenters=followed)
+    state = state._replace(augmenters=followed, average=_averaged(recipe, state))
     return state, {"loss": losses.sum(), "head_losses": losses, "fit": fit, "beta": state.beta.beta}
 
 
 def _accumulate(
     recipe: Recipe, state: TrainState, images: jax.Array, labels: jax.Array, key: jax.Array
 ) -> tuple[Any, Any, jax.Array, jax.Array]:
-    """Gradients, batch statistics, and each head's loss and fit, averaged over micro-batches."""
+    """Gradients, changes in batch statistics, and each head's loss and fit, over micro-batches."""
 
     def objective(params: Any, images: jax.Array, labels: jax.Array, key: jax.Array) -> Any:
         variables = {**state.variables, "params": _merged(state.params, params)}
@@ -96,6 +96,16 @@ def adapt_step(
     )
     named = {f"view{view}/{name}": value for name, value in metrics.items()}
     return state._replace(augmenters=tuple(augmenters)), devices.mean(named)
+
+
+def _averaged(recipe: Recipe, state: TrainState) -> Variables | None:
+    if state.average is None:
+        return None
+    # The warm-up keeps a short run's average from being mostly its random start.
+    decay = jnp.minimum(recipe.average_decay, state.step / (state.step + 9))
+    return jax.tree.map(
+        lambda old, new: old + (1 - decay) * (new - old), state.average, state.variables
+    )
 
 
 def _merged(params: Any, trained: Any) -> Any:

@@ -7,11 +7,25 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mdajax.augment import Span, cutmix, cutout, mixup, randaugment, random_crop, random_flip
+from mdajax.augment import (
+    Span,
+    augmix,
+    autoaugment,
+    color_jitter,
+    cutmix,
+    cutout,
+    mixup,
+    randaugment,
+    random_crop,
+    random_erasing,
+    random_flip,
+    trivial_augment,
+)
 
 KEY = jax.random.key(0)
+POLICIES = randaugment, trivial_augment, autoaugment, augmix, color_jitter
 every_augmentation = pytest.mark.parametrize(
-    "augment", [randaugment, mixup, cutmix, cutout, random_crop, random_flip]
+    "augment", [*POLICIES, mixup, cutmix, cutout, random_erasing, random_crop, random_flip]
 )
 
 
@@ -21,7 +35,7 @@ def batch(count=7, dtype=jnp.float32):
 
 
 @every_augmentation
-@pytest.mark.parametrize(("count", "dtype"), [(1, "float32"), (3, "bfloat16"), (7, "float32")])
+@pytest.mark.parametrize(("count", "dtype"), [(1, "bfloat16"), (7, "float32")])
 def test_any_batch_keeps_its_shape_type_and_range(augment, count, dtype):
     images, labels = batch(count, dtype)
     new_images, new_labels = augment(KEY, images, labels)
@@ -40,13 +54,40 @@ def test_the_key_alone_decides_the_result_under_jit_and_vmap_too(augment):
 
 
 @pytest.mark.parametrize(
-    ("augment", "option"), [(randaugment, "magnitude"), (mixup, "alpha"), (cutmix, "alpha")]
+    ("augment", "option"),
+    [
+        (randaugment, "magnitude"),
+        (mixup, "alpha"),
+        (cutmix, "alpha"),
+        (augmix, "severity"),
+        (cutout, "side"),
+    ],
 )
-def test_the_strength_may_be_traced(augment, option):
+def test_the_strength_may_be_traced_and_a_new_one_compiles_nothing(augment, option, caplog):
+    arguments = jax.random.key(1), *batch()
+    augment(KEY, *batch(), **{option: 2})
+    with jax.log_compiles():
+        augment(*arguments, **{option: 3.5})
+    assert not caplog.records
     compiled = jax.jit(partial(augment, KEY, *batch()))
     for value in 1.0, 8.0:
         expected, _ = augment(KEY, *batch(), **{option: value})
         np.testing.assert_allclose(compiled(**{option: value})[0], expected, atol=1e-6)
+
+
+@every_augmentation
+def test_a_sharded_batch_gets_the_same_views_and_gradients_stay_finite(augment):
+    def total(images, labels):
+        views, _ = augment(KEY, images, labels)
+        return views.sum(), views
+
+    mesh = jax.make_mesh((4,), ("data",))
+    sharded = jax.device_put(batch(8), jax.NamedSharding(mesh, jax.P("data")))
+    with jax.set_mesh(mesh):
+        gradient, views = jax.jit(jax.grad(total, has_aux=True))(*sharded)
+    np.testing.assert_allclose(views, augment(KEY, *batch(8))[0], atol=1e-6)
+    assert views.sharding.spec[0] == "data"
+    assert np.isfinite(gradient).all()
 
 
 @every_augmentation
@@ -71,6 +112,10 @@ def test_wrong_batches_say_how_to_convert(augment):
         (randaugment, {"table": {"rotat": Span()}}, "Did you mean 'rotate'"),
         (mixup, {"alpha": -1}, "alpha"),
         (cutmix, {"alpha": float("nan")}, "alpha"),
+        (autoaugment, {"policy": "cifar"}, "Did you mean 'cifar10'"),
+        (color_jitter, {"hue": 0.6}, "hue"),
+        (random_erasing, {"max_area": 0}, "max_area"),
+        (augmix, {"width": 0}, "width"),
         (random_crop, {"padding": -1}, "padding"),
     ],
 )

@@ -104,7 +104,8 @@ def test_a_plain_network_computes_its_head_and_heads_differ(shared_blocks):
 def test_views_share_their_batch_statistics_as_one_big_batch_would():
     model = tiny_model(2)
     variables = model.lazy_init(KEY, VIEWS[0])
-    logits, stats = apply_to_views(model, variables, VIEWS, KEY)
+    logits, changes = apply_to_views(model, variables, VIEWS, KEY)
+    stats = jax.tree.map(np.add, variables["batch_stats"], changes)
     joined, new = model.apply(variables, np.concatenate(VIEWS), Mode(True), mutable="batch_stats")
     chex.assert_trees_all_close(
         (logits, stats), (joined.reshape(2, 3, 2, -1), new["batch_stats"]), atol=1e-5

@@ -1,0 +1,103 @@
+"""What the notebooks call. The functions that show something need IPython, as notebooks have it."""
+
+import html
+import importlib
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from mdajax.data.sources import load_dataset
+from mdajax.errors import UserError
+from mdajax.experiments.preview import preview
+from mdajax.experiments.run_folder import (
+    PICTURE_FOLDER,
+    REPORT_FILE,
+    RESULT_FILE,
+    folder_named_after,
+)
+from mdajax.experiments.settings import to_fields
+from mdajax.reporting.charts import curves
+from mdajax.reporting.metrics import read_metrics
+from mdajax.training import devices
+
+Folder = str | os.PathLike[str]
+
+
+def check_devices(*, need_accelerator: bool) -> None:
+    """Says which devices JAX found, and refuses a CPU where an accelerator is needed."""
+    print(f"Devices: {devices.describe()}")
+    if devices.platform() != "cpu":
+        return
+    advice = "In Colab, choose a TPU or GPU under Runtime > Change runtime type."
+    if need_accelerator:
+        raise UserError(f"JAX found no TPU or GPU, and the full run needs one. {advice}")
+    print(f"JAX found no TPU or GPU, so this runs on the CPU. {advice}")
+
+
+def runs_folder(*, on_drive: bool = False) -> Path:
+    """Where runs go. Colab wipes its own disk, so a long run there belongs on Google Drive."""
+    if on_drive and "google.colab" in sys.modules:
+        importlib.import_module("google.colab.drive").mount("/content/drive")
+        return Path("/content/drive/MyDrive/mdajax")
+    return Path("runs").absolute()
+
+
+def workdir_for(config: ConfigDict, *, on_drive: bool = False) -> Path:
+    """A folder named after the settings, so that the same ones resume and others start afresh."""
+    return runs_folder(on_drive=on_drive) / folder_named_after(to_fields(config)).name
+
+
+def write_class_folders(
+    data_name: str,
+    folder: Folder,
+    *,
+    data_dir: str = "",
+    classes: int | None = None,
+    per_class: int | None = None,
+) -> Path:
+    """Writes a data set's first classes and images as `folder/SPLIT/CLASS/ROW.png`."""
+    dataset = load_dataset(data_name, data_dir)
+    for split, examples in dataset.splits.items():
+        for label, name in enumerate(dataset.class_names[:classes]):
+            place = Path(folder, split, name.replace("/", " or ").lstrip("."))
+            place.mkdir(parents=True, exist_ok=True)
+            for row in np.flatnonzero(examples.labels == label)[:per_class]:
+                if not (place / f"{row}.png").exists():
+                    examples.picture(row).save(place / f"{row}.png")
+    return Path(folder)
+
+
+def show_views(config: ConfigDict) -> None:
+    """Training images above each head's view of them."""
+    _show("image/png", preview(config))
+
+
+def show_curves(workdir: Folder) -> None:
+    """Each head's loss, accuracy and beta over a finished run."""
+    result, rows = json.loads(Path(workdir, RESULT_FILE).read_bytes()), read_metrics(workdir)
+    watched = "validation" if result["validation_accuracies"] else "test"
+    _show("image/svg+xml", curves(rows, result["head_names"], watched).decode())
+
+
+def show_augmenter(workdir: Folder) -> None:
+    """TeachAugment's draws at the run's first evaluation and at its last."""
+    pictures = sorted(Path(workdir, PICTURE_FOLDER).glob("*.png"))
+    for picture in dict.fromkeys(pictures[:1] + pictures[-1:]):
+        print(picture.stem)
+        _show("image/png", picture.read_bytes())
+
+
+def show_report(workdir: Folder) -> None:
+    """The run's `report.html`, in a frame that keeps its style to itself."""
+    page = html.escape(Path(workdir, REPORT_FILE).read_text(encoding="utf-8"))
+    _show("text/html", f'<iframe sandbox srcdoc="{page}" width="100%" height="800"></iframe>')
+
+
+def _show(kind: str, content: str | bytes) -> None:
+    from IPython.display import display
+
+    display({kind: content}, raw=True)

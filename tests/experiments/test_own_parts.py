@@ -1,0 +1,110 @@
+"""A user's own augmentation, backbone and arrays, as in examples/own_parts.py."""
+
+import runpy
+from functools import partial
+
+import flax.linen as nn
+import numpy as np
+import pytest
+
+import mdajax
+from mdajax import UserError
+from mdajax.cli.commands import main
+from mdajax.experiments import run_folder
+from mdajax.experiments.build import build_experiment
+from mdajax.models.backbones import BACKBONES
+from tests.support import ROOT
+
+EXAMPLE = ROOT / "examples/own_parts.py"
+PARTS = runpy.run_path(str(EXAMPLE))
+IMAGES, LABELS = PARTS["stripes"](128, 1)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("own")
+    return folder, mdajax.train_and_evaluate(mdajax.load_config(EXAMPLE), folder)
+
+
+def test_the_example_learns_and_reports_the_average_and_the_ensemble(run):
+    _, result = run
+    assert result["head_names"] == ["noise", "mixup"]
+    assert (
+        min(result["accuracy"], result["ensemble_accuracy"], *result["unaveraged_accuracies"]) > 0.9
+    )
+
+
+def test_its_model_opens_and_exports_only_when_given_the_backbone(run, monkeypatch, tmp_path):
+    folder, result = run
+    monkeypatch.setattr(BACKBONES, "own", {})
+    with pytest.raises(UserError, match=r"'small_net'.*Pass it in"):
+        mdajax.load_model(folder / "model")
+    with pytest.raises(UserError, match="do not fit the backbone"):
+        mdajax.load_model(folder / "model", lambda count: PARTS["small_net"](count)[1:])
+    model = mdajax.load_model(folder / "model", PARTS["small_net"])
+    logits = model(np.round(255 * IMAGES)[..., None].repeat(3, -1) / 255)
+    assert np.mean(logits.argmax(1) == LABELS) == result["accuracy"]
+    assert mdajax.export_model(model, tmp_path / "net.onnx", "onnx") < 1e-4
+    flags = ["export", f"--model={folder}", "--format=stablehlo", f"--output={tmp_path / 'net'}"]
+    assert (main(flags), main([*flags, f"--config={EXAMPLE}"])) == (2, 0)
+
+
+def test_changed_code_is_a_different_experiment(run):
+    def default_folder():
+        return run_folder.default_folder(run_folder.describe(build_experiment(config)))
+
+    (folder, result), config = run, mdajax.load_config(EXAMPLE)
+    assert mdajax.train_and_evaluate(config, folder) == result
+    before = default_folder()
+    mdajax.register_augmentation("noise", partial(PARTS["add_noise"], strength=0.2))
+    assert default_folder() != before
+    with pytest.raises(UserError, match="noise has other code"):
+        mdajax.train_and_evaluate(config, folder)
+
+
+def test_flaxs_own_layers_and_grey_floats_train_too(tmp_path):
+    class Stem(nn.Module):
+        @nn.compact
+        def __call__(self, x, mode):
+            x = nn.BatchNorm(not mode.training, momentum=0.9)(nn.Conv(8, (3, 3))(x))
+            return nn.Dropout(0.1, deterministic=not mode.training)(nn.relu(x))
+
+    config = mdajax.load_config(EXAMPLE)
+    mdajax.register_backbone("small_net", lambda n: (Stem, partial(mdajax.layers.Classifier, n)))
+    mdajax.register_data("stripes", train=(IMAGES, LABELS[:, None]))
+    config.augmentations, config.steps = "none,noise", 60
+    result = mdajax.train_and_evaluate(config, tmp_path)
+    assert (result["split"], result["accuracy"] > 0.9) == ("validation", True)
+
+
+def test_a_part_that_gives_the_wrong_shapes_is_named_before_anything_is_written(tmp_path):
+    config = mdajax.load_config(EXAMPLE)
+    mdajax.register_augmentation("noise", lambda key, images, labels: images)
+    with pytest.raises(UserError, match=r"noise must give.*\(images, labels\)"):
+        mdajax.train_and_evaluate(config, tmp_path)
+    mdajax.register_backbone("small_net", lambda count: PARTS["small_net"](count + 1))
+    with pytest.raises(UserError, match=r"small_net must give.*\[2, 2\]"):
+        mdajax.train_and_evaluate(config, tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "message"),
+    [
+        (IMAGES - 0.5, LABELS, "standardise"),
+        (IMAGES * np.nan, LABELS, "floats from 0 to 1"),
+        (IMAGES[:, None], LABELS, "transpose"),
+        (IMAGES, np.eye(2)[LABELS], "argmax"),
+        (IMAGES, LABELS[1:], "one for each image"),
+        (IMAGES, LABELS - 1, "from 0"),
+    ],
+)
+def test_wrong_arrays_say_how_to_convert(images, labels, message):
+    with pytest.raises(UserError, match=message):
+        mdajax.register_data("wrong", train=(images, labels))
+
+
+@pytest.mark.parametrize("name", ["resnet18", "wrn10_1", "a,b", ""])
+def test_our_names_and_odd_ones_cannot_be_taken(name):
+    with pytest.raises(UserError, match="name"):
+        mdajax.register_backbone(name, PARTS["small_net"])
