@@ -28,7 +28,7 @@ def mdajax_batches(args, views):
         Framing((args.size, args.size), 0.875, 0.08),
         batch_size=args.batch_size,
         share=range(args.batch_size),
-        num_views=views,
+        sources=[0] * views,
         seed=0,
         steps=range(WARM_UP + args.steps),
     )

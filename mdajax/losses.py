@@ -9,10 +9,17 @@ from mdajax.checks import check_labels, check_range
 
 # Far beyond any real logit, yet sums of such values cannot overflow float32.
 _LOGIT_LIMIT = 1e30
+MIN_TEMPERATURE, MAX_TEMPERATURE = 0.1, 100
 
 
 def multi_da_loss(
-    logits: jax.Array, labels: jax.Array, beta: ArrayLike, *, mutual_weight: ArrayLike = 1.0
+    logits: jax.Array,
+    labels: jax.Array,
+    beta: ArrayLike,
+    *,
+    mutual_weight: ArrayLike = 1.0,
+    temperature: ArrayLike = 1.0,
+    ensemble_teacher: bool = False,
 ) -> jax.Array:
     """Each head's self loss plus its mutual loss (Hu et al. 2022, Eqs. 2 to 4).
 
@@ -24,6 +31,10 @@ def multi_da_loss(
         labels: [N, B, C] class probabilities of each view.
         beta: [N] share of head k's prediction in that blend, from 0 to 1.
         mutual_weight: factor on the mutual loss; 0 leaves only the self loss.
+        temperature: softens both sides of the distilled term, which is scaled by its square.
+            The paper has none.
+        ensemble_teacher: distil the mean prediction of all heads on view k in place of head k's,
+            which the paper does not. Static.
 
     Returns:
         [N, B] losses by head, in at least float32. Eq. 5 is `.sum(0).mean()`.
@@ -35,16 +46,22 @@ def multi_da_loss(
     """
     _check_views(logits, labels)
     check_range("mutual_weight", mutual_weight, 0)
+    check_range("temperature", temperature, MIN_TEMPERATURE, MAX_TEMPERATURE)
     beta = jnp.asarray(beta)
     chex.assert_shape(beta, (len(labels),), custom_message="beta needs one value for each view.")
 
     logits = _finite(logits)
-    teachers = jax.lax.stop_gradient(jax.nn.softmax(_own_views(logits)))
-    # Cross-entropy is linear in its target, so the two terms of Eq. 4 fold into one.
-    blended = labels + beta[:, None, None] * (teachers - labels)
-    is_own = jnp.eye(len(labels), dtype=bool)[:, :, None, None]
-    targets = jnp.where(is_own, labels, mutual_weight * blended)
-    return -(targets * jax.nn.log_softmax(logits)).sum((1, 3))
+    softened = jax.lax.stop_gradient(logits) / temperature
+    teachers = (
+        jax.nn.softmax(softened).mean(0)
+        if ensemble_teacher
+        else jax.nn.softmax(_own_views(softened))
+    )
+    labelled = _cross_entropy(labels, logits)
+    distilled = jnp.square(temperature) * _cross_entropy(teachers, logits / temperature)
+    mutual = (1 - beta[:, None]) * labelled + beta[:, None] * distilled
+    is_own = jnp.eye(len(labels), dtype=bool)[:, :, None]
+    return jnp.where(is_own, labelled, mutual_weight * mutual).sum(1)
 
 
 def view_fit(logits: jax.Array, labels: jax.Array) -> jax.Array:
@@ -69,6 +86,10 @@ def _check_views(logits: jax.Array, labels: jax.Array) -> None:
         (len(labels), *labels.shape),
         custom_message="logits must be [N heads, N views, B, C] for labels of [N, B, C].",
     )
+
+
+def _cross_entropy(targets: jax.Array, logits: jax.Array) -> jax.Array:
+    return -(targets * jax.nn.log_softmax(logits)).sum(-1)
 
 
 def _own_views(logits: jax.Array) -> jax.Array:

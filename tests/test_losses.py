@@ -92,3 +92,16 @@ def test_wrong_arguments_say_what_is_expected():
         view_fit(logits[0], labels)
     with pytest.raises(AssertionError, match="each view"):
         multi_da_loss(logits, labels, beta[:1])
+
+
+@given(st.integers(0, 999), st.floats(0.5, 4), st.booleans())
+def test_a_temperature_and_the_ensemble_change_only_the_distilled_term(seed, heat, ensemble):
+    logits, labels, beta = random_case(seed, 3)
+    plain, soft = softmax(np.float64(logits), -1), softmax(np.float64(logits) / heat, -1)
+    expected = np.zeros((3, 3))
+    for i, k in itertools.product(range(3), repeat=2):
+        teacher, share = soft[:, k].mean(0) if ensemble else soft[k, k], beta[k] * (i != k)
+        expected[i] -= (1 - share) * (labels[k] * np.log(plain[i, k])).sum(-1)
+        expected[i] -= share * heat**2 * (teacher * np.log(soft[i, k])).sum(-1)
+    losses = multi_da_loss(logits, labels, beta, temperature=heat, ensemble_teacher=ensemble)
+    np.testing.assert_allclose(losses, expected, rtol=1e-4)

@@ -1,4 +1,6 @@
-"""Augmentations that mix two examples and their labels. Every draw is made for each example."""
+"""Augmentations that mix two examples and their labels."""
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +16,12 @@ MIN_ALPHA = 1e-6
 
 @on_whole_batch
 def mixup(
-    key: jax.Array, images: jax.Array, labels: jax.Array, *, alpha: ArrayLike = 1.0
+    key: jax.Array,
+    images: jax.Array,
+    labels: jax.Array,
+    *,
+    alpha: ArrayLike = 1.0,
+    per_batch: bool = False,
 ) -> Labelled:
     """Mixup (Zhang et al. 2018): blends each example with another of the batch.
 
@@ -23,13 +30,19 @@ def mixup(
         images: [B, H, W, 3] floats in [0, 1]. A batch of one comes back unchanged.
         labels: [B, C] class probabilities.
         alpha: the partner's share is drawn from Beta(alpha, alpha). May be traced.
+        per_batch: draw one share for the whole batch, not one for each example. Static.
     """
-    return _mixup(key, images, labels, checked_amount("alpha", alpha, MIN_ALPHA))
+    return _mixup(key, images, labels, checked_amount("alpha", alpha, MIN_ALPHA), per_batch)
 
 
 @on_whole_batch
 def cutmix(
-    key: jax.Array, images: jax.Array, labels: jax.Array, *, alpha: ArrayLike = 1.0
+    key: jax.Array,
+    images: jax.Array,
+    labels: jax.Array,
+    *,
+    alpha: ArrayLike = 1.0,
+    per_batch: bool = False,
 ) -> Labelled:
     """CutMix (Yun et al. 2019): pastes a box from another example of the batch into each.
 
@@ -39,18 +52,24 @@ def cutmix(
         labels: [B, C] class probabilities, mixed by the area that was really pasted.
         alpha: the box's share of the area, before the edges cut it, is drawn from
             Beta(alpha, alpha). May be traced.
+        per_batch: draw one box for the whole batch, not one for each example. Static.
     """
-    return _cutmix(key, images, labels, checked_amount("alpha", alpha, MIN_ALPHA))
+    return _cutmix(key, images, labels, checked_amount("alpha", alpha, MIN_ALPHA), per_batch)
 
 
-@jax.jit
-def _mixup(key: jax.Array, images: jax.Array, labels: jax.Array, alpha: ArrayLike) -> Labelled:
+@partial(jax.jit, static_argnames="per_batch")
+def _mixup(
+    key: jax.Array, images: jax.Array, labels: jax.Array, alpha: ArrayLike, per_batch: bool
+) -> Labelled:
     partner, share = _draw_partners(key, len(images), alpha)
+    share = share[:1] if per_batch else share
     return _blend(images, partner, share), _blend(labels, partner, share)
 
 
-@jax.jit
-def _cutmix(key: jax.Array, images: jax.Array, labels: jax.Array, alpha: ArrayLike) -> Labelled:
+@partial(jax.jit, static_argnames="per_batch")
+def _cutmix(
+    key: jax.Array, images: jax.Array, labels: jax.Array, alpha: ArrayLike, per_batch: bool
+) -> Labelled:
     partner_key, centre_key = jax.random.split(key)
     count, height, width, _ = images.shape
     size = height, width
@@ -58,6 +77,7 @@ def _cutmix(key: jax.Array, images: jax.Array, labels: jax.Array, alpha: ArrayLi
     # The authors' box reaches equally far to each side of its centre, so its sides are even.
     extents = (jnp.sqrt(share)[:, None] * jnp.array(size)).astype(jnp.int32) // 2 * 2
     boxes = jax.vmap(box_mask, (None, 0, 0))(size, random_pixels(centre_key, count, size), extents)
+    boxes = boxes[:1] if per_batch else boxes
     pasted = boxes.mean((1, 2, 3), dtype=jnp.float32)
     return jnp.where(boxes, images[partner], images), _blend(labels, partner, pasted)
 

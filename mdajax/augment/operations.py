@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mdajax.augment import colour, geometry
 
@@ -46,13 +47,7 @@ def apply_operations(
     images: jax.Array, choices: Choice, names: Sequence[str] = OPERATIONS
 ) -> jax.Array:
     """Gives each of the uint8 [B, H, W, 3] images its own choice. Only `names` are compiled."""
-    actions = [_OTHERS.get(name if name in names else "identity", _warp) for name in OPERATIONS]
-    branches = list(dict.fromkeys(actions))
-    branch_of = jnp.array([branches.index(action) for action in actions])
-
-    def apply(image: jax.Array, choice: Choice) -> jax.Array:
-        return jax.lax.switch(branch_of[choice.operation], branches, image, choice)
-
+    apply = _dispatcher(names)
     # A CPU branches cheaply, so it visits one image at a time and computes only that image's
     # operation. An accelerator does better computing them all at once and selecting.
     return jax.lax.platform_dependent(
@@ -60,6 +55,15 @@ def apply_operations(
         choices,
         cpu=lambda *batch: jax.lax.map(lambda pair: apply(*pair), batch),
         default=jax.vmap(apply),
+    )
+
+
+def _dispatcher(names: Sequence[str]) -> Callable[[jax.Array, Choice], jax.Array]:
+    actions = [_OTHERS.get(name if name in names else "identity", _warp) for name in OPERATIONS]
+    branches = list(dict.fromkeys(actions))
+    branch_of = np.array([branches.index(action) for action in actions])
+    return lambda image, choice: jax.lax.switch(
+        jnp.take(branch_of, choice.operation, mode="clip"), branches, image, choice
     )
 
 

@@ -59,7 +59,12 @@ def _parser() -> Parser:
 
     parser = Parser("sweep", __doc__, "--plan=NAME --workdir=DIR [--config=CONFIG] ...")
     add = parser.add_argument
-    add("--plan", required=True, help="table1 to table6, figure3, teachaugment or compare")
+    add(
+        "--plan",
+        required=True,
+        help="table1 to table6, figure3, teachaugment, reproduce, silent or beyond; for any config,"
+        " compare or budgets",
+    )
     add("--workdir", type=Path, default="sweeps", help="for runs and tables (default: sweeps)")
     add(
         "--rows", type=names, default=[], help="only these, such as cifar100/wrn28_2 or 'cifar10/*'"

@@ -3,14 +3,14 @@
 import contextlib
 import os
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from mdajax.data.dataset import Examples
-from mdajax.data.order import batch_rows
+from mdajax.data.order import view_rows
 from mdajax.data.pictures import Framing
 
 _MAX_THREADS = 16  # Past this they only wait for the interpreter lock.
@@ -40,22 +40,22 @@ def training_crops(
     *,
     batch_size: int,
     share: range,
-    num_views: int,
+    sources: Sequence[int],
     seed: int,
     steps: range,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each step, [b, N, H, W, 3] crops and [b] labels of the `share` of its batch.
+    """For each step, [b, N, H, W, 3] crops and [b, N] labels of the `share` of its batch.
 
     An image is decoded once for all its views. Its crops follow from the seed, the step and its
     place in the whole batch, so neither resuming nor the number of hosts changes them.
     """
 
-    def load(index: int) -> tuple[list[np.ndarray], int]:
+    def load(index: int) -> tuple[list[np.ndarray], np.ndarray]:
         step, place = divmod(index, len(share))
-        row = batch_rows(len(examples), batch_size, seed, step)[share[place]]
-        picture = examples.picture(row, framing.min_side)
+        rows = view_rows(len(examples), batch_size, seed, step, sources)[share[place]]
+        pictures = {row: examples.picture(row, framing.min_side) for row in set(rows)}
         draws = random.Random(f"{seed} {step} {share[place]}")
-        return [framing.random_crop(picture, draws) for _ in range(num_views)], examples.labels[row]
+        return [framing.random_crop(pictures[row], draws) for row in rows], examples.labels[rows]
 
     indices = range(steps.start * len(share), steps.stop * len(share))
     loaded = in_parallel(load, indices, ahead=2 * len(share))

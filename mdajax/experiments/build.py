@@ -14,12 +14,13 @@ from mdajax.errors import UserError
 from mdajax.experiments.budget import check_batch_size, resolve_budget
 from mdajax.experiments.settings import from_fields, to_fields
 from mdajax.experiments.views import augmentation_names, build_augmenters, head_names
+from mdajax.losses import multi_da_loss
 from mdajax.models.backbones import Backbone, find_backbone
 from mdajax.models.networks import MultiHead, Normalization, Variables, stage_names
 from mdajax.models.pretrained import pretrained_variables
 from mdajax.training import devices
 from mdajax.training.optimizers import make_optimizer
-from mdajax.training.state import Recipe
+from mdajax.training.state import Loss, Recipe
 
 _PHOTO_SIDE, _PHOTO_CROP_SHARE = 160, 0.875
 _DEFAULT_VALIDATION_SHARE = 0.2
@@ -38,6 +39,11 @@ class Experiment:
     @property
     def views_per_step(self) -> int:
         return self.config.batch_size * len(self.head_names)
+
+    @property
+    def sources(self) -> list[int]:
+        """Which of a step's batches of images each view is made from."""
+        return [k * (self.config.sources == "distinct") for k in range(len(self.head_names))]
 
     @property
     def watched_split(self) -> str:
@@ -106,7 +112,8 @@ def _recipe(config: ConfigDict, dataset: Dataset) -> Recipe:
         make_optimizer(steps=config.steps, **config.optimizer),
         _beta_schedule(config),
         dataset.num_classes,
-        mutual_weight=config.mutual_weight,
+        loss=_loss(config),
+        pool_views=config.model.batch_norm == "pooled",
         label_smoothing=config.label_smoothing,
         # Dropout would blur what heads teach each other (Hu et al. 2022, section IV.B).
         dropout=config.model.dropout if len(augmenters) == 1 else 0.0,
@@ -114,6 +121,18 @@ def _recipe(config: ConfigDict, dataset: Dataset) -> Recipe:
         pretrained=_pretrained(config, dataset.num_classes),
         frozen=stage_names(model.stages)[: config.model.frozen_blocks + 1],
         average_decay=config.average.decay,
+    )
+
+
+def _loss(config: ConfigDict) -> Loss:
+    power = {"sum": 0, "mean_over_views": 1, "mean": 2}[config.loss.reduction]
+    options = {
+        "mutual_weight": config.mutual_weight,
+        "temperature": config.loss.temperature,
+        "ensemble_teacher": config.loss.teacher == "ensemble",
+    }
+    return lambda logits, labels, beta: (
+        multi_da_loss(logits, labels, beta, **options) / len(labels) ** power
     )
 
 

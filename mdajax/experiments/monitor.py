@@ -6,10 +6,11 @@ from typing import Any
 
 from mdajax.evaluation.accuracy import Answers, Evaluator
 from mdajax.experiments.build import Experiment
-from mdajax.experiments.run_folder import CHECKPOINT_FOLDER, PICTURE_FOLDER
+from mdajax.experiments.run_folder import CHECKPOINT_FOLDER, PICTURE_FOLDER, PROFILE_FOLDER
 from mdajax.experiments.teaching import learned_params, sample_grid
 from mdajax.files import write_atomically
 from mdajax.reporting.metrics import MetricsLog
+from mdajax.reporting.profile import Profile
 from mdajax.reporting.progress import Progress
 from mdajax.training import devices
 from mdajax.training.checkpoints import Checkpoints, Snapshot
@@ -35,11 +36,15 @@ class Monitor:
         start = self._checkpoints.resume(initial)
         self._log: MetricsLog = opened(MetricsLog(folder, int(start.state.step)))
         self._progress: Progress = opened(Progress(self._config.steps))
+        steps = range(int(start.state.step), self._config.steps)
+        self._profile = self._config.profile and opened(Profile(folder / PROFILE_FOLDER, steps))
         self._pictures, self._is_open = folder / PICTURE_FOLDER, True
         return start
 
     def on_step(self, step: int, metrics: dict[str, Any], seconds: float) -> None:
         if self._is_open:
+            if self._profile:
+                self._profile.on_step(step)
             speed = step * self._experiment.views_per_step / seconds
             self._progress.show_step(step, metrics, speed)
             if step % self._config.log_every_steps == 0 or step in (1, self._config.steps):

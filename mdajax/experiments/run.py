@@ -79,7 +79,7 @@ def _train_and_export(
             experiment.dataset.train,
             experiment.framing,
             batch_size=config.batch_size,
-            num_views=len(recipe.augmenters),
+            sources=experiment.sources,
             seed=config.seed,
             steps=range(done, config.steps),
         )

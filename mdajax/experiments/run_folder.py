@@ -26,7 +26,7 @@ from mdajax.training import devices
 
 CONFIG_FILE, RESULT_FILE, REPORT_FILE = "config.json", "result.json", "report.html"
 CHECKPOINT_FOLDER, MODEL_FOLDER, SELECTION_FOLDER = "checkpoints", "model", "selection"
-PICTURE_FOLDER = "augmenter"
+PICTURE_FOLDER, PROFILE_FOLDER = "augmenter", "profile"
 
 _OUTPUTS = (
     CONFIG_FILE,

@@ -13,6 +13,7 @@ from mdajax.augment.learned_policies import POLICIES
 from mdajax.augment.magnitudes import TABLES
 from mdajax.augment.mixing import MIN_ALPHA
 from mdajax.errors import UserError, unknown_name
+from mdajax.losses import MAX_TEMPERATURE, MIN_TEMPERATURE
 
 _INT32 = 2**31 - 1
 
@@ -82,6 +83,9 @@ SETTINGS = {
     "model.frozen_blocks": Setting(
         -1, "Of pretrained weights: -1 trains all, 0 keeps the stem as it is, and so on.", low=-1
     ),
+    "model.batch_norm": Setting(
+        "pooled", "What BatchNorm's statistics are of.", choices=("pooled", "per_view")
+    ),
     "model.dropout": Setting(
         0.0, "Before the classifier, if there is one head; several have none.", high=0.99
     ),
@@ -98,6 +102,11 @@ SETTINGS = {
         "With commas, any of none, randaugment, mixup, cutmix, trivial_augment, autoaugment,"
         " augmix, cutout, random_erasing, color_jitter and teachaugment.",
     ),
+    "sources": Setting(
+        "shared",
+        "Whether a step's views are made from the same images, as in the paper.",
+        choices=("shared", "distinct"),
+    ),
     "crop.padding": Setting(4, "Most pixels that a small image is shifted by.", high=256),
     "crop.min_area": Setting(0.08, "Least share of a photo in a random crop.", low=0.01, high=1),
     "crop.flip": Setting(True, "Mirror half of the images left to right."),
@@ -107,7 +116,9 @@ SETTINGS = {
         "efficientnet", "What the magnitude means for each operation.", choices=tuple(TABLES)
     ),
     "mixup.alpha": Setting(1.0, "Mixup draws its shares from Beta(alpha, alpha).", low=MIN_ALPHA),
+    "mixup.per_batch": Setting(False, "Draw one share for each device's batch, not each example."),
     "cutmix.alpha": Setting(1.0, "CutMix draws its areas from Beta(alpha, alpha).", low=MIN_ALPHA),
+    "cutmix.per_batch": Setting(False, "Draw one box for each device's batch, not each example."),
     "cutout.side": Setting(16, "Of Cutout's square, alone or after TeachAugment.", high=2048),
     "autoaugment.policy": Setting(
         "auto", "Auto is cifar10 for small images.", choices=("auto", *POLICIES)
@@ -138,6 +149,17 @@ SETTINGS = {
     "teachaugment.replay_decay": Setting(0.9, "A snapshot's chance over the next one's.", high=1),
     "label_smoothing": Setting(0.0, "Share of each label spread over all classes.", high=1),
     "mutual_weight": Setting(1.0, "Factor on the mutual loss; 0 leaves only the self loss."),
+    "loss.reduction": Setting(
+        "sum",
+        "The sum of the N x N terms, or that over N, or over N x N.",
+        choices=("sum", "mean_over_views", "mean"),
+    ),
+    "loss.temperature": Setting(
+        1.0, "Of the distilled term.", low=MIN_TEMPERATURE, high=MAX_TEMPERATURE
+    ),
+    "loss.teacher": Setting(
+        "own", "A view's own head, or the mean of all heads.", choices=("own", "ensemble")
+    ),
     "beta.schedule": Setting(
         "adaptive", "How beta moves.", choices=("adaptive", "fixed", "linear")
     ),
@@ -156,6 +178,9 @@ SETTINGS = {
     ),
     "selection.head": Setting(0, "The head to export when there is no validation data."),
     "selection.runs": Setting(0, "Runs on an 80/20 split that choose the head first.", high=100),
+    "profile": Setting(
+        False, "Write a JAX profiler trace of five steps to profile/.", incidental=True
+    ),
     "log_every_steps": Setting(50, "Steps between rows of metrics.jsonl.", low=1, incidental=True),
     "eval_every_steps": Setting(
         1000, "Steps between evaluations; 0 evaluates only at the end.", incidental=True

@@ -37,7 +37,7 @@ class SavedModel:
     framing: Framing
     normalization: Normalization
     variables: Variables = dataclasses.field(repr=False)
-    backbone: Backbone | None = dataclasses.field(default=None, repr=False)
+    backbone: Backbone | None = dataclasses.field(default=None, repr=False, compare=False)
 
     def __call__(self, images: ArrayLike) -> jax.Array:
         images = jnp.asarray(images)

@@ -92,13 +92,15 @@ def apply_to_views(
     views: jax.Array,
     key: jax.Array,
     mode: Mode = Mode(training=True),
+    pool_views: bool = True,
 ) -> tuple[jax.Array, Any]:
-    """A training pass of every head over [N, B, H, W, 3] views, with BatchNorm pooled over all.
+    """A training pass of every head over [N, B, H, W, 3] views.
 
     Returns:
         [heads, N, B, C] logits, and how the running statistics should change.
     """
-    mode = dataclasses.replace(mode, pooled_axes=(_VIEWS, *mode.pooled_axes))
+    if pool_views:
+        mode = dataclasses.replace(mode, pooled_axes=(_VIEWS, *mode.pooled_axes))
 
     def apply(view: jax.Array, key: jax.Array) -> tuple[Any, Any]:
         logits, new = model.apply(variables, view, mode, rngs=key, mutable="batch_stats")
@@ -107,7 +109,7 @@ def apply_to_views(
 
     over_views = jax.vmap(apply, out_axes=(1, 0), axis_name=_VIEWS)
     logits, changes = over_views(views, jax.random.split(key, len(views)))
-    # The mean matters only for a layer that does not pool.
+    # The mean matters only where statistics are not pooled.
     return logits, jax.tree.map(lambda change: change.mean(0), changes)
 
 

@@ -13,12 +13,15 @@ from mdajax.experiments import run_folder
 from mdajax.experiments.build import checked_config
 from mdajax.experiments.config_files import load_config
 from mdajax.experiments.settings import SETTINGS, from_fields, to_fields
-from mdajax.experiments.views import augmentation_names, head_names
-from mdajax.sweeps.plans import PAPER_PLANS, Cell, Outcome, Plan, compare
+from mdajax.experiments.views import head_names
+from mdajax.sweeps.papers import PAPER_PLANS
+from mdajax.sweeps.plans import Cell, Outcome, Plan
+from mdajax.sweeps.studies import FOR_ANY_CONFIG, STUDIES
 
 CORRUPTIONS_FILE = "corruptions.json"
 
 _BUDGETS = "epochs", "view_budget"
+_BUILT_FROM = frozenset({"augmentations", "batch_size"})
 
 Fields = Mapping[str, Any]
 
@@ -84,9 +87,7 @@ def plan_sweep(
 
     chosen, departures, is_shortened = [], set[str](), False
     for cell in cells:
-        fields = _cell_fields(
-            cell, base, overrides if plan.config else _no_method(overrides), budget
-        )
+        fields = _cell_fields(cell, base, _unbuilt(plan, cell, overrides), budget)
         full = _cell_fields(cell, recipe, {}, 1.0)
         changed = [k for k in fields if fields[k] != full[k] and not SETTINGS[k].incidental]
         departures |= {f"{k}={fields[k]}" for k in changed if k != "seed"}
@@ -95,19 +96,27 @@ def plan_sweep(
     return Sweep(plan, config, chosen, sorted(departures), is_shortened)
 
 
+def config_flags(config: str, fields: Fields) -> list[str]:
+    """The flags that give `fields`, starting from `config`."""
+    base = to_fields(load_config(config))
+    return [f"--config={config}", *(f"--config.{k}={v}" for k, v in fields.items() if v != base[k])]
+
+
 def _find_plan(name: str, config: str, overrides: Fields) -> Plan:
-    if name in PAPER_PLANS:
-        return PAPER_PLANS[name]
-    if name != "compare":
-        raise unknown_name("plan", name, [*PAPER_PLANS, "compare"])
+    fixed = PAPER_PLANS | STUDIES
+    if name in fixed:
+        return fixed[name]
+    if name not in FOR_ANY_CONFIG:
+        raise unknown_name("plan", name, [*fixed, *FOR_ANY_CONFIG])
     if not config:
-        raise UserError("--plan=compare needs --config, the recipe to compare the methods on.")
-    return compare(augmentation_names(from_fields(to_fields(load_config(config)) | {**overrides})))
+        raise UserError(f"--plan={name} needs --config, the recipe to compare the methods on.")
+    return FOR_ANY_CONFIG[name](from_fields(to_fields(load_config(config)) | {**overrides}))
 
 
-def _no_method(overrides: Fields) -> Fields:
-    """`compare` has built its rows from the augmentations already."""
-    return {name: value for name, value in overrides.items() if name != "augmentations"}
+def _unbuilt(plan: Plan, cell: Cell, overrides: Fields) -> Fields:
+    """The overrides but those that a plan for any config has made this cell from already."""
+    built = () if plan.config else _BUILT_FROM & cell.settings.keys()
+    return {name: value for name, value in overrides.items() if name not in built}
 
 
 def _filter(cells: Sequence[Cell], axis: str, patterns: Sequence[str]) -> Sequence[Cell]:
@@ -119,7 +128,7 @@ def _filter(cells: Sequence[Cell], axis: str, patterns: Sequence[str]) -> Sequen
 
 
 def _check_overrides(plan: str, cells: Sequence[Cell], overrides: Fields) -> None:
-    free = {"epochs", "augmentations"} if plan == "compare" else {"epochs"}
+    free = {"epochs", *_BUILT_FROM} if plan in FOR_ANY_CONFIG else {"epochs"}
     for name in sorted(overrides.keys() - free):
         if len({cell.settings[name] for cell in cells if name in cell.settings}) > 1:
             raise UserError(
@@ -131,7 +140,7 @@ def _check_overrides(plan: str, cells: Sequence[Cell], overrides: Fields) -> Non
 def _cell_fields(cell: Cell, base: Fields, overrides: Fields, budget: float) -> dict[str, Any]:
     epochs = min(base["epochs"], cell.settings.get("epochs", base["epochs"]))
     fields = {**base, **cell.settings, "epochs": epochs, **overrides}
-    heads = len(head_names(from_fields(fields)))
+    heads, budget = len(head_names(from_fields(fields))), budget * cell.budget
     fields["epochs"] = round(fields["epochs"] * budget, 9)
     fields["view_budget"] = math.ceil(fields["view_budget"] * budget)
     # Here `steps` is a single-view budget too, so that every method sees as much data.

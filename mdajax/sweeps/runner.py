@@ -10,12 +10,10 @@ import filelock
 
 from mdajax.data.sources import data_path
 from mdajax.errors import Interrupted, UserError
-from mdajax.experiments.config_files import load_config
 from mdajax.experiments.run_folder import MODEL_FOLDER
-from mdajax.experiments.settings import to_fields
 from mdajax.files import write_atomically
 from mdajax.sweeps import plots, tables
-from mdajax.sweeps.jobs import CORRUPTIONS_FILE, Job, Sweep
+from mdajax.sweeps.jobs import CORRUPTIONS_FILE, Job, Sweep, config_flags
 from mdajax.training.signals import deferred_signals
 
 
@@ -23,9 +21,8 @@ def pending_commands(sweep: Sweep, job: Job, corruptions: str) -> list[list[str]
     """The `mdajax` commands that the job still needs."""
     commands = []
     if not job.is_trained():
-        base = to_fields(load_config(sweep.config))
-        changes = [f"--config.{k}={v}" for k, v in job.fields.items() if v != base[k]]
-        commands.append(["train", f"--config={sweep.config}", f"--workdir={job.folder}", *changes])
+        config, *changes = config_flags(sweep.config, job.fields)
+        commands.append(["train", config, f"--workdir={job.folder}", *changes])
     scores = job.folder / CORRUPTIONS_FILE
     if sweep.plan.needs_corruptions and not scores.exists():
         model = f"--model={job.folder / MODEL_FOLDER}"

@@ -3,10 +3,11 @@
 import csv
 import dataclasses
 import io
+import shlex
 import statistics
 from collections.abc import Collection, Iterator, Sequence
 
-from mdajax.sweeps.jobs import Job, Sweep
+from mdajax.sweeps.jobs import Job, Sweep, config_flags
 from mdajax.sweeps.plans import THREE, Cell
 
 BEST_SINGLE = "Best Single DA*"
@@ -43,7 +44,10 @@ def collect(sweep: Sweep, failed: Collection[Job] = ()) -> list[Entry]:
     """Reads the runs that have finished, whichever process made them."""
     entries = []
     for cell, jobs in sweep.cells:
-        entries.append(_entry(cell, jobs, failed))
+        entry = _entry(cell, jobs, failed)
+        entries.append(
+            dataclasses.replace(entry, split="validation") if sweep.plan.chooses else entry
+        )
         singles = [entry for entry in entries[-3:] if entry.row == cell.row]
         if (best := sweep.plan.best_single) and tuple(e.column for e in singles) == THREE:
             is_complete = all(entry.values for entry in singles)
@@ -108,8 +112,9 @@ def _text(entry: Entry) -> str:
 def _notes(sweep: Sweep, entries: Sequence[Entry]) -> Iterator[str]:
     seeds = ", ".join(str(job.fields["seed"]) for job in sweep.cells[0][1])
     split = " and ".join(sorted({entry.split for entry in entries} - {""})) or "held-out"
+    split, head = ("validation", "first") if sweep.plan.chooses else (split, "exported")
     yield (
-        f"{sweep.plan.quantity} in percent on {split} data, of the exported head after the last"
+        f"{sweep.plan.quantity} in percent on {split} data, of the {head} head after the last"
         f" step. Mean ± sample standard deviation over these seeds: {seeds}."
     )
     if sweep.departures:
@@ -117,8 +122,18 @@ def _notes(sweep: Sweep, entries: Sequence[Entry]) -> Iterator[str]:
         has_paper = any(entry.published for entry in entries)
         caveat = " The paper's figures are for the full recipe." if has_paper else ""
         yield f"Differs from `{sweep.plan.config or sweep.config}` in {changes}.{caveat}"
+    if sweep.plan.chooses and all(len(entry.values) == entry.planned for entry in entries):
+        yield _winner(sweep, entries)
     if any(entry.column == BEST_SINGLE for entry in entries):
         yield "\\* Chosen on test error, as in the paper, so it is optimistic."
+
+
+def _winner(sweep: Sweep, entries: Sequence[Entry]) -> str:
+    best = min(range(len(entries)), key=lambda i: statistics.fmean(entries[i].values))
+    cell, (job, *_) = sweep.cells[best]
+    flags = config_flags(sweep.config, {**job.fields, "data.validation_share": 0.0})
+    command = shlex.join(["mdajax", "train", *flags])
+    return f"`{cell.row}` is best. To train it on all the data and test it:\n\n    {command}"
 
 
 def to_csv(sweep: Sweep, entries: Sequence[Entry]) -> str:

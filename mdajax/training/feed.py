@@ -1,11 +1,11 @@
 """Gets each step's batch onto the devices."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from mdajax.data.dataset import Examples
-from mdajax.data.order import batch_rows
+from mdajax.data.order import view_rows
 from mdajax.data.pictures import Framing
 from mdajax.data.streams import decode_all, training_crops
 from mdajax.training import devices
@@ -19,11 +19,11 @@ def training_batches(
     framing: Framing,
     *,
     batch_size: int,
-    num_views: int,
+    sources: Sequence[int],
     seed: int,
     steps: range,
 ) -> Iterator[Batch]:
-    """This host's share of the batch of each of `steps`.
+    """This host's share of the batch of each of `steps`, with `sources` as in `view_rows`.
 
     A small-image set is copied to each device once and stays there. Anything else is streamed.
     """
@@ -32,21 +32,19 @@ def training_batches(
     if fits and framing == Framing(framing.size):
         images, labels = devices.replicate((decode_all(examples, framing).images, examples.labels))
         for step in steps:
-            rows = batch_rows(len(examples), batch_size, seed, step)[share.start : share.stop]
-            yield Batch(images, labels, devices.shard(rows[:, None].repeat(num_views, axis=1)))
+            rows = view_rows(len(examples), batch_size, seed, step, sources)
+            yield Batch(images, labels, devices.shard(rows[share.start : share.stop]))
         return
-    own_rows = np.arange(batch_size // devices.count() * num_views, dtype=np.int32)
-    rows = devices.replicate(own_rows.reshape(-1, num_views))
+    own_rows = np.arange(batch_size // devices.count() * len(sources), dtype=np.int32)
+    rows = devices.replicate(own_rows.reshape(-1, len(sources)))
     for crops, classes in training_crops(
         examples,
         framing,
         batch_size=batch_size,
         share=share,
-        num_views=num_views,
+        sources=sources,
         seed=seed,
         steps=steps,
     ):
-        images, labels = devices.shard(
-            (crops.reshape(-1, *crops.shape[2:]), classes.repeat(num_views))
-        )
+        images, labels = devices.shard((crops.reshape(-1, *crops.shape[2:]), classes.ravel()))
         yield Batch(images, labels, rows)

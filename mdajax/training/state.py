@@ -1,7 +1,7 @@
 """A training recipe, which never changes, and the train state, which is all that does."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -11,9 +11,13 @@ from jax.typing import ArrayLike
 
 from mdajax.augment.protocol import Augmenter, Learner
 from mdajax.beta import BetaSchedule, BetaState
+from mdajax.losses import multi_da_loss
 from mdajax.models.layers import Mode
 from mdajax.models.networks import MultiHead, Variables, plain_network, with_stages
 from mdajax.training import devices
+
+#: From logits, labels and beta to [N, B] losses, as `multi_da_loss`.
+Loss = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Recipe:
     """How to train. The model has one head for each augmenter.
 
     Attributes:
+        pool_views: whether BatchNorm's statistics are of all views together, or of each.
         pretrained: a plain network's variables, or some of them, to start from.
         frozen: the names of the stages that training leaves as they are.
         average_decay: of the moving average of the variables; 0 keeps none.
@@ -31,7 +36,8 @@ class Recipe:
     optimizer: optax.GradientTransformation
     beta: BetaSchedule
     num_classes: int
-    mutual_weight: float = 1.0
+    loss: Loss = multi_da_loss
+    pool_views: bool = True
     label_smoothing: float = 0.0
     dropout: float = 0.0
     micro_batches: int = 1

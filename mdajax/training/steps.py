@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from mdajax.augment.protocol import Labelled, Metrics
-from mdajax.losses import multi_da_loss, view_fit
+from mdajax.losses import view_fit
 from mdajax.models.networks import Variables, apply_to_views
 from mdajax.training import devices
 from mdajax.training.state import Recipe, TrainState, learner, seed_keys
@@ -61,8 +61,10 @@ def _accumulate(
 
     def objective(params: Any, images: jax.Array, labels: jax.Array, key: jax.Array) -> Any:
         variables = {**state.variables, "params": _merged(state.params, params)}
-        logits, stats = apply_to_views(recipe.model, variables, images, key, recipe.mode)
-        losses = multi_da_loss(logits, labels, state.beta.beta, mutual_weight=recipe.mutual_weight)
+        logits, stats = apply_to_views(
+            recipe.model, variables, images, key, recipe.mode, recipe.pool_views
+        )
+        losses = recipe.loss(logits, labels, state.beta.beta)
         return losses.sum(0).mean(), (stats, losses.mean(1), view_fit(logits, labels).mean(1))
 
     def add(totals: Any, part: tuple[jax.Array, ...]) -> tuple[Any, None]:

@@ -48,3 +48,11 @@ def test_each_example_has_its_own_share_and_another_as_its_partner(seed):
 def test_a_batch_of_one_is_unchanged(mix):
     batch = jax.random.uniform(KEY, (1, 6, 10, 3)), jnp.array([[0.3, 0.7]])
     jax.tree.map(np.testing.assert_array_equal, mix(KEY, *batch), batch)
+
+
+@pytest.mark.parametrize("mix", [mixup, cutmix])
+def test_a_draw_for_the_batch_gives_every_example_the_same_share(mix):
+    images = np.eye(3, dtype=np.float32)[:, None, None].repeat(20, 1).repeat(20, 2)
+    mixed, labels = mix(jax.random.key(3), images, np.eye(3, dtype=np.float32), per_batch=True)
+    np.testing.assert_allclose(mixed.mean((1, 2)), labels, atol=1e-5)
+    assert np.ptp(np.diag(labels)) < 1e-6 < 1 - labels[0, 0]

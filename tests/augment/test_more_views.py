@@ -15,6 +15,7 @@ from mdajax.augment.learned_policies import POLICIES
 
 KEY = jax.random.key(0)
 PIXELS = np.random.RandomState(0).randint(40, 200, (20, 24, 3), np.uint8)
+PIXELS[0, 0] = 1  # Too dark for any solarizing to invert.
 PICTURE = Image.fromarray(PIXELS)
 
 
@@ -87,7 +88,7 @@ def test_color_jitter_changes_only_what_it_is_told_to():
     off = dict.fromkeys(["brightness", "contrast", "saturation", "hue"], 0)
     assert share_equal(draws(augment.color_jitter, 200, **off), PIXELS) == 1
     views = draws(augment.color_jitter, 200, **off | {"brightness": 0.2})
-    factors = (views + 0.5) / PIXELS
+    factors = ((views + 0.5) / PIXELS)[:, 1:]
     assert factors.std((1, 2, 3)).max() < 0.01
     means = factors.mean((1, 2, 3))
     assert (means.min(), means.max()) == pytest.approx((0.8, 1.2), abs=0.02)
@@ -100,4 +101,4 @@ def test_random_erasing_paints_one_whole_box_in_half_the_images():
     np.testing.assert_array_equal(boxes, boxes.any(2)[:, :, None] & boxes.any(1)[:, None])
     shares = boxes.mean((1, 2))
     assert (shares.min(), shares.max()) == pytest.approx((0.02, 1 / 3), rel=0.25)
-    assert boxes.any(0).all()
+    assert all(boxes.any((0, axis)).all() for axis in (1, 2))

@@ -11,9 +11,11 @@ RAMP = np.linspace(0, 255, 32 * 48).reshape(32, 48, 1) * [1, 0.8, 0.5] // 1 / 25
 
 
 def draw(magnitude, table):
-    choice = policies._draw(KEY, (3200, 32, 48, 3), magnitude, table)
+    choice = policies._draw(KEY, (3200, 32, 48, 3), table, magnitude)
     operation, amount = np.asarray(choice.operation), np.asarray(choice.amount, float)
-    return {name: amount[operation == i].round(4) for i, name in enumerate(OPERATIONS)}
+    return {
+        name: amount[operation == i].round(4) for i, name in enumerate(OPERATIONS) if name in table
+    }
 
 
 def on_ramp(magnitude, table):
@@ -22,8 +24,10 @@ def on_ramp(magnitude, table):
     outputs, _ = randaugment(
         KEY, images, jnp.ones((200, 1)), num_ops=1, magnitude=magnitude, table=table
     )
-    drawn = policies._draw(jax.random.split(KEY, 1)[0], images.shape, magnitude, table).operation
-    return {name: np.asarray(outputs)[drawn == i] for i, name in enumerate(OPERATIONS)}
+    drawn = policies._draw(jax.random.split(KEY, 1)[0], images.shape, table, magnitude).operation
+    return {
+        name: np.asarray(outputs)[drawn == i] for i, name in enumerate(OPERATIONS) if name in table
+    }
 
 
 def test_the_papers_table_has_the_amounts_that_it_describes():
@@ -48,7 +52,7 @@ def test_by_default_every_amount_starts_at_the_identity_and_grows():
         {name: np.abs(out - RAMP).mean() for name, out in on_ramp(magnitude, INCREASING).items()}
         for magnitude in (0, 2, 6, 10)
     ]
-    for name in set(OPERATIONS) - {"autocontrast", "equalize", "invert", "sharpness"}:
+    for name in set(INCREASING) - {"autocontrast", "equalize", "invert", "sharpness"}:
         none, *growing = (change[name] for change in changes)
         assert none < 1e-6 < growing[0] < growing[1] < growing[2], name
 

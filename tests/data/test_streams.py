@@ -18,8 +18,8 @@ def photos(tmp_path):
     return label_files(classes, list(classes), tmp_path)
 
 
-def stream(photos, share=range(4), steps=range(9)):
-    options = {"batch_size": 4, "num_views": 2, "seed": 0, "share": share, "steps": steps}
+def stream(photos, share=range(4), steps=range(9), sources=(0, 0)):
+    options = {"batch_size": 4, "sources": sources, "seed": 0, "share": share, "steps": steps}
     return training_crops(photos, Framing((16, 16), 0.875, 0.08), **options)
 
 
@@ -27,10 +27,12 @@ def stacked(batches):
     return [np.stack(arrays) for arrays in zip(*batches, strict=True)]
 
 
-def test_each_view_has_its_own_crop_of_the_labelled_image(photos):
-    crops, labels = stacked(stream(photos))
+@pytest.mark.parametrize("sources", [(0, 0), (0, 1)])
+def test_each_view_has_its_own_crop_of_the_labelled_image(photos, sources):
+    crops, labels = stacked(stream(photos, sources=sources))
+    assert np.all(labels[..., 0] == labels[..., 1]) == (sources == (0, 0))
     assert crops.shape == (9, 4, 2, 16, 16, 3)
-    assert np.all(crops.mean((3, 4)).argmax(-1) == labels[..., None])
+    assert np.all(crops.mean((3, 4)).argmax(-1) == labels)
     assert len(set(map(bytes, crops.reshape(72, -1)))) == 72
 
 

@@ -21,7 +21,7 @@ CLASSES = "red", "green", "blue"
 @pytest.fixture
 def evaluate(tmp_path, monkeypatch, capsys):
     stages = (lambda name: Block((), name=name)), (lambda name: Classifier(3, name=name))
-    monkeypatch.setitem(backbones._BACKBONES, "colours", lambda num_classes: stages)
+    monkeypatch.setitem(backbones.BACKBONES.own, "colours", lambda num_classes: stages)
     monkeypatch.setattr(commands, "prepare_process", lambda: None)
     linear = {"kernel": np.eye(3, dtype=np.float32), "bias": np.zeros(3, np.float32)}
     variables = {"params": {"classifier": {"linear": linear}}}

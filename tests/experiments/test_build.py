@@ -82,3 +82,19 @@ def test_the_imagenet_recipe_drops_out_for_every_method_but_multi_da(tmp_path, m
     assert (experiment.recipe.dropout, experiment.recipe.label_smoothing) == (dropout, 0.1)
     assert (experiment.framing.size, experiment.config.crop.padding) == ((160, 160), 0)
     assert experiment.watched_split == "test"
+
+
+@pytest.mark.parametrize(("reduction", "terms"), [("sum", 9), ("mean_over_views", 3), ("mean", 1)])
+def test_the_reduction_scales_the_loss(cifar_dir, reduction, terms):
+    recipe = build_experiment(small_config(cifar_dir, {"loss.reduction": reduction})).recipe
+    losses = recipe.loss(np.zeros((3, 3, 1, 2), "f4"), np.full((3, 1, 2), 0.5), np.zeros(3))
+    assert losses.sum() == pytest.approx(terms * np.log(2))
+
+
+def test_every_augmentation_is_built_from_its_settings(cifar_dir):
+    names = "trivial_augment,autoaugment,augmix,cutout,random_erasing,color_jitter"
+    experiment = build_experiment(small_config(cifar_dir, {"augmentations": names}))
+    batch = jax.random.key(0), np.zeros((2, 32, 32, 3), "f4"), np.eye(2, 10, dtype="f4")
+    for augmenter in experiment.recipe.augmenters:
+        views, _ = jax.eval_shape(augmenter.apply, augmenter.init(*batch, None), *batch)
+        assert views.shape == (2, 32, 32, 3)

@@ -1,5 +1,6 @@
 """A user's own augmentation, backbone and arrays, as in examples/own_parts.py."""
 
+import gzip
 import runpy
 from functools import partial
 
@@ -23,7 +24,14 @@ IMAGES, LABELS = PARTS["stripes"](128, 1)
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("own")
-    return folder, mdajax.train_and_evaluate(mdajax.load_config(EXAMPLE), folder)
+    config = mdajax.load_config(EXAMPLE)
+    config.profile = True
+    return folder, mdajax.train_and_evaluate(config, folder)
+
+
+def test_a_profile_holds_the_steps_operations(run):
+    (trace,) = (run[0] / "profile").rglob("*.trace.json.gz")
+    assert b"convolution" in gzip.decompress(trace.read_bytes())
 
 
 def test_the_example_learns_and_reports_the_average_and_the_ensemble(run):

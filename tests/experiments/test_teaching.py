@@ -33,7 +33,7 @@ def test_a_run_under_a_pretrained_teacher_logs_its_terms_and_draws(cifar_dir, te
     assert all(last[f"view0/{term}_loss"] > 0 for term in ("adversarial", "teacher", "colour"))
     assert len(set(last["view0/geometry_probability_by_class"])) > 1
     early, late = map(Image.open, sorted((tmp_path / "augmenter").iterdir()))
-    assert early.size == (16 * 66, 5 * 66)
+    assert early.height == 5 * 98
     assert early.tobytes() != late.tobytes()
 
 

@@ -68,7 +68,7 @@ def test_resnet_rs_splits_as_the_paper_splits_it():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", backbones._BACKBONES)
+@pytest.mark.parametrize("name", backbones._SHIPPED)
 def test_every_backbone_splits_at_every_block_on_odd_sizes(name):
     stages, views = find_backbone(name)(7), jnp.zeros((2, 3, 37, 50, 3))
     whole = parameters(Network(stages, AS_IS))
@@ -110,3 +110,11 @@ def test_views_share_their_batch_statistics_as_one_big_batch_would():
     chex.assert_trees_all_close(
         (logits, stats), (joined.reshape(2, 3, 2, -1), new["batch_stats"]), atol=1e-5
     )
+
+
+def test_unpooled_views_are_normalised_each_on_its_own():
+    model = tiny_model(2)
+    variables = model.lazy_init(KEY, VIEWS[0])
+    logits, _ = apply_to_views(model, variables, VIEWS, KEY, pool_views=False)
+    alone, _ = model.apply(variables, VIEWS[1], Mode(True), mutable="batch_stats")
+    np.testing.assert_allclose(logits[:, 1], alone, atol=1e-5)

@@ -62,7 +62,7 @@ def stepper(recipe, count, step=train_step):
 
 
 def batches_for(recipe, start=0):
-    options = {"batch_size": 8, "num_views": len(recipe.augmenters), "seed": 0}
+    options = {"batch_size": 8, "sources": [0] * len(recipe.augmenters), "seed": 0}
     return training_batches(EXAMPLES, Framing(SIZE), steps=range(start, 99), **options)
 
 

@@ -28,3 +28,17 @@ def test_batch_norm_can_be_spared_the_decay(decay_batch_norm, expected):
 
 def test_clipping_counts_the_decay_as_part_of_the_gradient():
     assert np.hypot(*next(decay_steps(clip_norm=0.5))) == pytest.approx(2 * 0.5)
+
+
+def test_adamw_moves_the_classifier_faster_by_its_factor():
+    params = {"head0": {name: {"kernel": np.ones(2)} for name in ("block1", "classifier")}}
+    optimizer = make_optimizer(
+        name="adamw",
+        steps=9,
+        learning_rate=0.01,
+        momentum=0.9,
+        weight_decay=0.5,
+        classifier_factor=10,
+    )
+    updates = optimizer.update(params, optimizer.init(params), params)[0]["head0"]
+    assert [own["kernel"][0] for own in updates.values()] == pytest.approx([-0.015, -0.15], 1e-4)

@@ -6,6 +6,7 @@ import jax
 import jax.flatten_util
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from mdajax import augment, fixed_beta
@@ -27,6 +28,13 @@ from tests.training.recipes import (
 )
 
 THE_PAPERS = augment.randaugment, augment.mixup, augment.cutmix
+OTHERS = (
+    augment.trivial_augment,
+    augment.autoaugment,
+    augment.augmix,
+    augment.random_erasing,
+    augment.color_jitter,
+)
 
 
 def negative(key, images, labels):
@@ -157,9 +165,19 @@ def test_the_step_compiles_once_and_donates_its_state():
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_step_lowers_for_accelerators(platform):
-    recipe = recipe_of(*THE_PAPERS, model=tiny_model(3, dtype=jnp.bfloat16))
+    recipe = recipe_of(*THE_PAPERS, *OTHERS, model=tiny_model(8, dtype=jnp.bfloat16))
     state, batches = placed(recipe)
     step = jax.jit(devices.spread(partial(train_step, recipe)))
     text = step.trace(state, next(batches)).lower(lowering_platforms=(platform,)).as_text()
     assert "stablehlo.convolution" in text
     assert "xbf16>" in text
+
+
+def test_the_average_warms_up_and_covers_batch_statistics():
+    recipe = recipe_of(unchanged, average_decay=0.2)
+    state, step = initial_state(recipe, 0, SIZE), stepper(recipe, 1)
+    expected = state.variables
+    for decay in 0.1, 2 / 11, 0.2:
+        state = first(step(state)[0])
+        expected = optax.incremental_update(expected, state.variables, decay)
+        chex.assert_trees_all_close(state.evaluated, expected, atol=1e-6)
