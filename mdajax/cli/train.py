@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import mdajax
 from mdajax.cli.flags import Parser, add_config_flags, overridden_config
-from mdajax.cli.process import join_cluster, join_hosts
+from mdajax.cli.process import join_cluster, join_hosts, use_every_core
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -26,4 +26,6 @@ def run(arguments: Sequence[str]) -> None:
         join_hosts(flags.coordinator, flags.num_processes, flags.process_id)
     elif flags.distributed:
         join_cluster()
+    else:
+        use_every_core(config.batch_size // config.micro_batches)
     mdajax.train_and_evaluate(config, flags.workdir)

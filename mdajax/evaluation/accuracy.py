@@ -52,7 +52,7 @@ def evaluator(model: nn.Module, batch_size: int) -> Evaluator:
 
     The function that it returns takes replicated variables.
     """
-    model = model.clone(dtype=jnp.float32)
+    model, batch_size = model.clone(dtype=jnp.float32), batch_size + -batch_size % devices.lanes()
 
     @devices.spread
     def classify(variables: Variables, images: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -1,11 +1,13 @@
 """A 2-D convolution whose gradients are fast on a CPU too."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from mdajax.models import winograd
+from mdajax.models.chunks import in_chunks
 
 _LAYOUT = "NHWC", "HWIO", "NHWC"
 # Values in the patches handled at a time, so that they stay in the CPU's cache.
@@ -31,7 +33,7 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 def convolve_for_training(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """`convolve`, with its value and gradients computed in the way that suits the back end."""
     return jax.lax.platform_dependent(
-        cpu=lambda: _side_by_side(x, kernel, stride), default=lambda: convolve(x, kernel, stride)
+        cpu=lambda: _on_cpu(x, kernel, stride), default=lambda: convolve(x, kernel, stride)
     )
 
 
@@ -46,6 +48,8 @@ def _backward(
     stride: int, inputs: tuple[jax.Array, jax.Array], dy: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     def on_cpu(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, jax.Array]:
+        if winograd.pays(x, kernel, stride):
+            return winograd.gradients(x, kernel, dy)
         dkernel = _kernel_gradient(x, dy, len(kernel), stride)
         return _input_gradient(x.shape, kernel, dy, stride), dkernel
 
@@ -56,6 +60,12 @@ def _backward(
 
 
 convolve_for_training.defvjp(_forward, _backward)
+
+
+def _on_cpu(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    if winograd.pays(x, kernel, stride):
+        return winograd.convolve(x, kernel)
+    return _side_by_side(x, kernel, stride)
 
 
 def _side_by_side(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -94,30 +104,9 @@ def _input_gradient(
 
 def _kernel_gradient(x: jax.Array, dy: jax.Array, size: int, stride: int) -> jax.Array:
     """As matrix products over a few images at a time, which XLA runs faster on a CPU."""
-
-    @jax.custom_batching.custom_vmap
-    def by_group(x: jax.Array, dy: jax.Array) -> jax.Array:
-        groups, count, height, width, features = dy.shape
-        most = max(1, _CHUNK_VALUES // (height * width * size**2 * max(x.shape[-1], 16)))
-        chunk = max(n for n in range(1, most + 1) if count % n == 0)
-        chunks = [array.reshape(-1, chunk, *array.shape[2:]) for array in (x, dy)]
-
-        def add(i: jax.Array, totals: jax.Array) -> jax.Array:
-            sums = _correlate(chunks[0][i], chunks[1][i], size, stride)
-            return totals.at[i // (count // chunk)].add(sums)
-
-        wide = jnp.promote_types(x.dtype, jnp.float32)
-        zeros = jnp.zeros((groups, size, size, x.shape[-1], features), wide)
-        return jax.lax.fori_loop(0, len(chunks[0]), add, zeros).astype(x.dtype)
-
-    @by_group.def_vmap
-    def as_more_groups(count: int, is_mapped: list[bool], *arrays: jax.Array) -> Any:
-        """Views join the loop over chunks; a loop of their own would copy each one whole."""
-        mapped = (jnp.broadcast_to(array, (count, *array.shape[-5:])) for array in arrays)
-        sums = by_group(*(array.reshape(-1, *array.shape[2:]) for array in mapped))
-        return sums.reshape(count, -1, *sums.shape[1:]), True
-
-    return by_group(x[None], dy[None])[0]
+    most = _CHUNK_VALUES // (dy.shape[1] * dy.shape[2] * size**2 * max(x.shape[-1], 16))
+    _, sums = in_chunks(lambda x, dy: ((), _correlate(x, dy, size, stride)), most, x, dy)
+    return sums.astype(x.dtype)
 
 
 def _correlate(x: jax.Array, dy: jax.Array, size: int, stride: int) -> jax.Array:

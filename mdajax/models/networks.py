@@ -15,8 +15,6 @@ from mdajax.models.layers import Mode, Stage
 #: Flax collections: `params` and `batch_stats`.
 Variables = dict[str, Any]
 
-_VIEWS = "views"
-
 
 @dataclasses.dataclass(frozen=True)
 class Normalization:
@@ -99,17 +97,17 @@ def apply_to_views(
     Returns:
         [heads, N, B, C] logits, and how the running statistics should change.
     """
-    if pool_views:
-        mode = dataclasses.replace(mode, pooled_axes=(_VIEWS, *mode.pooled_axes))
 
-    def apply(view: jax.Array, key: jax.Array) -> tuple[Any, Any]:
-        logits, new = model.apply(variables, view, mode, rngs=key, mutable="batch_stats")
+    def apply(images: jax.Array, key: jax.Array) -> tuple[Any, Any]:
+        logits, new = model.apply(variables, images, mode, rngs=key, mutable="batch_stats")
         stats = new.get("batch_stats", {}), variables.get("batch_stats", {})
         return logits, jax.tree.map(jnp.subtract, *stats)
 
-    over_views = jax.vmap(apply, out_axes=(1, 0), axis_name=_VIEWS)
-    logits, changes = over_views(views, jax.random.split(key, len(views)))
-    # The mean matters only where statistics are not pooled.
+    keys = jax.random.split(key, len(views))
+    if pool_views:
+        logits, changes = apply(views.reshape(-1, *views.shape[2:]), keys[0])
+        return logits.reshape(len(logits), *views.shape[:2], -1), changes
+    logits, changes = jax.vmap(apply, out_axes=(1, 0))(views, keys)
     return logits, jax.tree.map(lambda change: change.mean(0), changes)
 
 

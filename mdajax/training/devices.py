@@ -1,6 +1,9 @@
 """Everything that knows about devices and hosts.
 
 An array on the devices has one leading row for each of this host's devices.
+
+A CPU may be split into *lanes*, which JAX sees as devices. They count as one device here: all get
+the same batch and draw the same views, and share out only the network's work.
 """
 
 import pickle
@@ -18,9 +21,24 @@ AXIS = "devices"
 Tree = TypeVar("Tree")
 
 
+_cpu_lanes = 1
+
+
+def split_cpu(lanes: int) -> None:
+    """Gives the process this many lanes, if it turns out to run on a CPU. JAX must be unstarted."""
+    global _cpu_lanes
+    jax.config.update("jax_num_cpu_devices", lanes)
+    _cpu_lanes = lanes
+
+
+def lanes() -> int:
+    """How many lanes each device has."""
+    return _cpu_lanes if platform() == "cpu" else 1
+
+
 def count() -> int:
     """How many devices share a batch."""
-    return jax.device_count()
+    return jax.device_count() // lanes()
 
 
 def platform() -> str:
@@ -51,7 +69,26 @@ def gather(array: jax.Array) -> jax.Array:
 
 def own_key(key: jax.Array) -> jax.Array:
     """Inside a spread function: a key that differs on each device."""
-    return jax.random.fold_in(key, jax.lax.axis_index(AXIS))
+    return jax.random.fold_in(key, jax.lax.axis_index(AXIS) // lanes())
+
+
+def in_lanes(
+    network: Callable[[jax.Array, jax.Array], tuple[jax.Array, Tree]],
+    images: jax.Array,
+    key: jax.Array,
+) -> tuple[jax.Array, Tree]:
+    """Inside a spread function: each lane runs its part of the [..., B, H, W, 3] images.
+
+    `network(images, key)` gives [..., B, C] logits, which are joined again, and anything else,
+    which is not. Gradients come out right once `mean` has averaged them.
+    """
+    size, left_over = divmod(images.shape[-4], lanes())
+    if lanes() == 1 or left_over:
+        return network(images, key)
+    lane = jax.lax.axis_index(AXIS)
+    own = jax.lax.dynamic_slice_in_dim(images, lane * size, size, images.ndim - 4)
+    logits, others = network(own, jax.random.fold_in(key, lane))
+    return jax.lax.all_gather(logits, AXIS, axis=logits.ndim - 2, tiled=True), others
 
 
 def replicate(tree: Any) -> Any:
@@ -61,9 +98,14 @@ def replicate(tree: Any) -> Any:
 
 
 def shard(tree: Any) -> Any:
-    """Deals every array's rows out among this host's devices, in equal consecutive runs."""
+    """Deals every array's rows out among this host's devices or lanes, in equal consecutive runs."""
     shares = jax.local_device_count()
     return _place(jax.tree.map(lambda x: x.reshape(shares, -1, *x.shape[1:]), tree))
+
+
+def deal(tree: Any) -> Any:
+    """A training batch: a share for each device, and all of that for each of its lanes."""
+    return replicate(tree) if lanes() > 1 else shard(tree)
 
 
 def unreplicate(tree: Any) -> Any:

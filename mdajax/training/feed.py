@@ -1,5 +1,6 @@
 """Gets each step's batch onto the devices."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -30,14 +31,13 @@ def training_batches(
     share = devices.host_share(batch_size)
     fits = len(examples) * np.prod(framing.size) * 3 <= MAX_RESIDENT_BYTES
     if fits and framing == Framing(framing.size):
-        images, labels = devices.replicate((decode_all(examples, framing).images, examples.labels))
-        for step in steps:
-            rows = view_rows(len(examples), batch_size, seed, step, sources)
-            yield Batch(images, labels, devices.shard(rows[share.start : share.stop]))
-        return
-    own_rows = np.arange(batch_size // devices.count() * len(sources), dtype=np.int32)
-    rows = devices.replicate(own_rows.reshape(-1, len(sources)))
-    for crops, classes in training_crops(
+        whole = decode_all(examples, framing)
+        rows = (view_rows(len(whole), batch_size, seed, step, sources)[share] for step in steps)
+        if devices.lanes() == 1:  # Lanes would each hold a copy.
+            images, labels = devices.replicate((whole.images, whole.labels))
+            return (Batch(images, labels, devices.shard(own)) for own in rows)
+        return (_sent(np.asarray(whole.images)[own], whole.labels[own]) for own in rows)
+    crops = training_crops(
         examples,
         framing,
         batch_size=batch_size,
@@ -45,6 +45,12 @@ def training_batches(
         sources=sources,
         seed=seed,
         steps=steps,
-    ):
-        images, labels = devices.shard((crops.reshape(-1, *crops.shape[2:]), classes.ravel()))
-        yield Batch(images, labels, rows)
+    )
+    return itertools.starmap(_sent, crops)
+
+
+def _sent(images: np.ndarray, labels: np.ndarray) -> Batch:
+    """From this host's [b, N, H, W, 3] images and [b, N] labels."""
+    per_device = labels.size * devices.host_count() // devices.count()
+    rows = np.arange(labels.size, dtype=np.int32).reshape(labels.shape) % per_device
+    return devices.deal(Batch(images.reshape(-1, *images.shape[2:]), labels.ravel(), rows))

@@ -124,6 +124,10 @@ def learner(recipe: Recipe, state: TrainState, view: int, key: jax.Array) -> Lea
 
     def logits(params: Any, images: jax.Array) -> Any:
         own = {**variables, "params": params}
-        return network.apply(own, images, recipe.mode, rngs=key, mutable="batch_stats")[0]
+
+        def apply(images: jax.Array, key: jax.Array) -> Any:
+            return network.apply(own, images, recipe.mode, rngs=key, mutable="batch_stats")
+
+        return devices.in_lanes(apply, images, key)[0]
 
     return Learner(variables["params"], logits, state.step, devices.mean)
