@@ -14,20 +14,21 @@ def get_config() -> ConfigDict:
     config.model.pretrained = "resnet18.a1_in1k"
     config.model.frozen_blocks = 2
     config.model.shared_blocks = 3
+    config.model.dropout = 0.5
 
     config.method = "baseline1"
-    config.augmentations = "randaugment,mixup,cutmix"
-    config.crop.min_area = 0.3
+    config.augmentations = "trivial_augment,mixup,cutmix"
+    config.crop.min_area = 0.2
     config.randaugment.table = "increasing"
-    config.label_smoothing = 0.1
+    config.label_smoothing = 0.2
 
     config.epochs = 0
-    config.view_budget = 12_000
+    config.view_budget = 10_000
     config.batch_size = 16
     config.shrink_batch = True
     config.optimizer.name = "adamw"
     config.optimizer.learning_rate = 1e-3
-    config.optimizer.classifier_factor = 10
+    config.optimizer.classifier_factor = 3
     config.optimizer.warmup_share = 0.1
     config.optimizer.weight_decay = 0.01
     config.optimizer.decay_batch_norm = False

@@ -1,4 +1,4 @@
-"""A 2-D convolution whose gradients are fast on a CPU too."""
+"""A 2-D convolution that is fast on a CPU too."""
 
 from functools import partial
 
@@ -9,32 +9,25 @@ import numpy as np
 from mdajax.models import winograd
 from mdajax.models.chunks import in_chunks
 
-_LAYOUT = "NHWC", "HWIO", "NHWC"
+_convolution = partial(jax.lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 # Values in the patches handled at a time, so that they stay in the CPU's cache.
 _CHUNK_VALUES = 1_200_000
-# With fewer, rearranging the images costs more than it saves.
-_MIN_CHANNELS_SIDE_BY_SIDE = 32
 
 
+@partial(jax.jit, static_argnums=2)
 def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """[B, H, W, I] by an odd, square [K, K, I, O] kernel, padded equally on all sides."""
-    margin = len(kernel) // 2
-    return jax.lax.conv_general_dilated(
-        x,
-        kernel,
-        (stride, stride),
-        [(margin, margin)] * 2,
-        dimension_numbers=_LAYOUT,
+    if not isinstance(x.shape[0], int):  # An export, with a free batch size, is for any runtime.
+        return _plain(x, kernel, stride)
+    return jax.lax.platform_dependent(
+        cpu=lambda: _on_cpu(x, kernel, stride), default=lambda: _plain(x, kernel, stride)
     )
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
-@partial(jax.jit, static_argnums=2)
 def convolve_for_training(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """`convolve`, with its value and gradients computed in the way that suits the back end."""
-    return jax.lax.platform_dependent(
-        cpu=lambda: _on_cpu(x, kernel, stride), default=lambda: convolve(x, kernel, stride)
-    )
+    """`convolve`, with its gradients too computed in the way that suits the back end."""
+    return convolve(x, kernel, stride)
 
 
 def _forward(
@@ -54,7 +47,7 @@ def _backward(
         return _input_gradient(x.shape, kernel, dy, stride), dkernel
 
     def elsewhere(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return jax.vjp(partial(convolve, stride=stride), x, kernel)[1](dy)
+        return jax.vjp(partial(_plain, stride=stride), x, kernel)[1](dy)
 
     return jax.lax.platform_dependent(*inputs, cpu=on_cpu, default=elsewhere)
 
@@ -62,21 +55,15 @@ def _backward(
 convolve_for_training.defvjp(_forward, _backward)
 
 
+def _plain(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    padding = [(len(kernel) // 2,) * 2] * 2
+    return _convolution(x, kernel, (stride, stride), padding)
+
+
 def _on_cpu(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     if winograd.pays(x, kernel, stride):
         return winograd.convolve(x, kernel)
-    return _side_by_side(x, kernel, stride)
-
-
-def _side_by_side(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """Convolves the batch as one wide image, with gaps. XLA gives narrow ones a single core."""
-    count, height, width, channels = x.shape
-    if len(kernel) == 1 or channels < _MIN_CHANNELS_SIDE_BY_SIDE:
-        return convolve(x, kernel, stride)
-    pitch = -(-(width + len(kernel) // 2) // stride)
-    spaced = jnp.pad(x, ((0, 0), (0, 0), (0, pitch * stride - width), (0, 0)))
-    y = convolve(spaced.swapaxes(0, 1).reshape(1, height, -1, channels), kernel, stride)
-    return y.reshape(y.shape[1], count, pitch, -1)[:, :, : -(-width // stride)].swapaxes(0, 1)
+    return _plain(x, kernel, stride)
 
 
 def _input_gradient(
@@ -87,6 +74,10 @@ def _input_gradient(
     With a stride, each offset within a stride's square gets output channels of its own.
     """
     margin, (count, height, width, inputs) = len(kernel) // 2, shape
+    if not margin:
+        gaps = [(0, (side - 1) % stride, stride - 1) for side in (height, width)]
+        dx = dy @ jax.lax.optimization_barrier(kernel[0, 0].T)
+        return jax.lax.pad(dx, jnp.zeros((), dx.dtype), [(0, 0, 0), *gaps, (0, 0, 0)])
     before, after = margin // stride, (margin + stride - 1) // stride
     taps = margin + np.arange(stride) - stride * np.arange(-before, after + 1)[:, None]
     padded = jnp.pad(kernel, ((stride, stride), (stride, stride), (0, 0), (0, 0)))
@@ -94,10 +85,8 @@ def _input_gradient(
     # The barrier stops XLA from folding the transposition back into the convolution.
     reverse = jax.lax.optimization_barrier(by_offset.reshape(*by_offset.shape[:3], -1))
     if stride == 1:
-        return _side_by_side(dy, reverse, 1)
-    dx = jax.lax.conv_general_dilated(
-        dy, reverse, (1, 1), [(before, after)] * 2, dimension_numbers=_LAYOUT
-    )
+        return _on_cpu(dy, reverse, 1)
+    dx = _convolution(dy, reverse, (1, 1), [(before, after)] * 2)
     dx = dx.reshape(*dy.shape[:3], stride, stride * inputs).swapaxes(2, 3)
     return dx.reshape(count, stride * dy.shape[1], -1, inputs)[:, :height, :width]
 

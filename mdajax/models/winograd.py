@@ -4,20 +4,24 @@ Each 4x4 tile of the output takes 36 products for each pair of channels, where t
 144. The result differs by rounding: about 1e-5 of its largest value, in float32.
 """
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from mdajax.models.chunks import in_chunks
 
-_TILE, _POINTS = 4, 6
-_OF_INPUT = (
-    (4, 0, -5, 0, 1, 0),
-    (0, -4, -4, 1, 1, 0),
-    (0, 4, -4, -1, 1, 0),
-    (0, -2, -1, 2, 1, 0),
-    (0, 2, -1, -2, 1, 0),
-    (0, 4, 0, -5, 0, 1),
+_TILE = 4
+_OF_INPUT = np.array(
+    [
+        [4, 0, -5, 0, 1, 0],
+        [0, -4, -4, 1, 1, 0],
+        [0, 4, -4, -1, 1, 0],
+        [0, -2, -1, 2, 1, 0],
+        [0, 2, -1, -2, 1, 0],
+        [0, 4, 0, -5, 0, 1],
+    ]
 )
 _OF_KERNEL = (
     np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
@@ -25,7 +29,7 @@ _OF_KERNEL = (
 _OF_OUTPUT = np.array(
     [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 )
-_CHUNK_VALUES = 2**18
+_CHUNK_VALUES = 2**17
 _MIN_CHANNELS = 32
 
 
@@ -44,7 +48,11 @@ def pays(x: jax.Array, kernel: jax.Array, stride: int) -> bool:
 def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """[B, H, W, I] by [3, 3, I, O], padded by one."""
     weights = _kernel_points(kernel)
-    return in_chunks(lambda x: (_by_tiles(x, weights), ()), _chunk_size(x, kernel), x)[0]
+
+    def of_chunk(x: jax.Array) -> tuple[jax.Array, tuple[()]]:
+        return _to_pixels(_to_points(x, _OF_INPUT) @ weights, x.shape), ()
+
+    return in_chunks(of_chunk, _chunk_size(x, kernel), x)[0]
 
 
 def gradients(x: jax.Array, kernel: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -56,8 +64,9 @@ def gradients(x: jax.Array, kernel: jax.Array, dy: jax.Array) -> tuple[jax.Array
     weights, to_kernel = jax.vjp(lambda k: _kernel_points(k[::-1, ::-1].swapaxes(2, 3)), kernel)
 
     def of_chunk(x: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
-        dx, pull_back = jax.vjp(lambda weights: _by_tiles(dy, weights), weights)
-        return dx, pull_back(x)[0]
+        points = _to_points(dy, _OF_INPUT)
+        dweights = jnp.einsum("pto,pti->poi", points, _to_points(x, _OF_OUTPUT.T))
+        return _to_pixels(points @ weights, x.shape), dweights
 
     dx, dweights = in_chunks(of_chunk, _chunk_size(x, kernel), x, dy)
     return dx, to_kernel(dweights)[0]
@@ -70,29 +79,39 @@ def _chunk_size(x: jax.Array, kernel: jax.Array) -> int:
 
 
 def _kernel_points(kernel: jax.Array) -> jax.Array:
-    points = _both_ways(_OF_KERNEL) @ kernel.reshape(9, -1)
+    points = np.kron(_OF_KERNEL, _OF_KERNEL).astype(np.float32) @ kernel.reshape(9, -1)
     return points.reshape(-1, *kernel.shape[2:])
 
 
-def _by_tiles(x: jax.Array, weights: jax.Array) -> jax.Array:
-    count, height, width, inputs = x.shape
-    padded = jnp.pad(x, ((0, 0), (1, 1 + -height % _TILE), (1, 1 + -width % _TILE), (0, 0)))
-    points = _along(_along(jax.lax.optimization_barrier(padded), -2), -3)
-    down, across = points.shape[3:5]
-    products = points.reshape(len(weights), -1, inputs) @ weights
-    tiles = _both_ways(_OF_OUTPUT) @ products.reshape(len(weights), -1)
-    y = tiles.reshape(_TILE, _TILE, count, down, across, -1).transpose(2, 3, 0, 4, 1, 5)
-    return y.reshape(count, _TILE * down, _TILE * across, -1)[:, :height, :width]
+def _to_points(x: jax.Array, matrix: np.ndarray) -> jax.Array:
+    """[B, H, W, C] to [36, tiles, C], by `matrix` along both sides of each tile and its margin."""
+    reach = matrix.shape[1]
+    margin = (reach - _TILE) // 2
+    sides = [(margin, margin + -side % _TILE) for side in x.shape[1:3]]
+    x = _apart(jnp.pad(x, [(0, 0), *sides, (0, 0)]))
+    for _ in sides:  # Each round puts an axis in front, and so brings the other side to axis 2.
+        span = x.shape[2] - reach + 1
+        taps = [jax.lax.slice_in_dim(x, i, i + span, _TILE, axis=2) for i in range(reach)]
+        x = _apart(jnp.stack(_combined(matrix, taps)))
+    return x.reshape(len(matrix) ** 2, -1, x.shape[-1])
 
 
-def _along(x: jax.Array, axis: int) -> jax.Array:
-    """Transforms each tile along one axis, into a new first axis."""
-    span = x.shape[axis] - _POINTS + 1
-    taps = [jax.lax.slice_in_dim(x, i, i + span, _TILE, x.ndim + axis) for i in range(_POINTS)]
-    terms = ([w * tap for w, tap in zip(row, taps, strict=True) if w] for row in _OF_INPUT)
-    # Without the barrier XLA fuses the two axes, and repeats the first's work for each term.
-    return jax.lax.optimization_barrier(jnp.stack([sum(row[1:], row[0]) for row in terms]))
+def _to_pixels(points: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """[36, tiles, C] to images of this [B, H, W, ...] shape."""
+    count, height, width, _ = shape
+    down, across = -(-height // _TILE), -(-width // _TILE)
+    rows = jnp.unstack(points.reshape(6, 6, count, down, across, -1))
+    columns = jnp.unstack(_apart(jnp.stack(_combined(_OF_OUTPUT, rows), axis=3)))
+    pixels = jnp.stack(_combined(_OF_OUTPUT, columns), axis=4)
+    return pixels.reshape(count, _TILE * down, _TILE * across, -1)[:, :height, :width]
 
 
-def _both_ways(matrix: np.ndarray) -> jax.Array:
-    return jnp.asarray(np.kron(matrix, matrix), jnp.float32)
+def _combined(matrix: np.ndarray, arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    """`matrix @ arrays`, written out so that its zeros cost nothing."""
+    rows = ([w * a for w, a in zip(row, arrays, strict=True) if w] for row in matrix.tolist())
+    return [sum(terms[1:], terms[0]) for terms in rows]
+
+
+def _apart(x: jax.Array) -> jax.Array:
+    """Stops XLA from fusing the work for `x` into each of its uses, and so repeating it."""
+    return jax.lax.optimization_barrier(x)

@@ -5,8 +5,11 @@ import re
 import signal
 import time
 
+import chex
 import pytest
 
+from mdajax import load_model
+from mdajax.reporting.metrics import read_metrics
 from tests.support import ROOT, folder_state, run_python, small_flags, start_python
 
 STEPS = 100
@@ -111,3 +114,21 @@ def test_the_quickstart_reaches_eighty_percent(tmp_path):
     assert outcome.returncode == 0, outcome.stderr
     (result,) = tmp_path.glob("runs/*/result.json")
     assert json.loads(result.read_text())["accuracy"] >= 0.8
+
+
+@pytest.mark.slow
+def test_lanes_change_a_run_by_rounding_only(cifar_dir, tmp_path):
+    program = (
+        "import os, sys; del os.environ['JAX_NUM_CPU_DEVICES'];"
+        "from mdajax.training import devices; devices.split_cpu(int(sys.argv.pop(1)));"
+        "from mdajax.cli.commands import main; sys.exit(main(sys.argv[1:]))"
+    )
+    settings = {"augmentations": "mixup,teachaugment", "steps": 2, "model.shared_blocks": 3}
+    flags, models = small_flags(cifar_dir, settings), []
+    for lanes in 1, 2:
+        folder = tmp_path / str(lanes)
+        outcome = run_python("-c", program, lanes, "train", *flags, f"--workdir={folder}")
+        assert outcome.returncode == 0, outcome.stderr
+        first, second, _ = read_metrics(folder)
+        models.append((load_model(folder).variables, first["fit"], second["view1/teacher_loss"]))
+    chex.assert_trees_all_close(*models, atol=2e-4)

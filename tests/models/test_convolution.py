@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from mdajax.models.convolution import convolve, convolve_for_training
+from mdajax.models.convolution import _plain, convolve, convolve_for_training
 
 
 @pytest.mark.parametrize(
@@ -13,23 +13,26 @@ from mdajax.models.convolution import convolve, convolve_for_training
         ((2, 8, 5, 4), 1, 2),
         ((2, 8, 5, 4), 1, 1),
         ((1, 9, 9, 3), 7, 2),
-        ((3, 7, 10, 32), 3, 1),  # Side by side.
+        ((3, 7, 10, 32), 3, 1),  # Winograd's form, with tiles that overhang.
+        ((14, 20, 24, 32), 3, 1),  # And in several chunks.
+        ((2, 7, 6, 4), 1, 2),
         ((3, 7, 9, 32), 3, 2),
         ((3, 8, 10, 32), 3, 2),
         ((6, 90, 80, 2), 3, 1),  # Several chunks.
     ],
 )
-def test_gradients_equal_those_of_the_plain_convolution(shape, size, stride):
+def test_values_and_gradients_equal_those_of_the_plain_convolution(shape, size, stride):
     random = np.random.RandomState(0)
     views, kernel = random.randn(2, *shape), random.randn(size, size, shape[-1], shape[-1] + 1)
 
     def gradients(conv):
         def objective(views, kernel):
-            return (jax.vmap(lambda x: conv(x, kernel, stride))(views) ** 3).mean()
+            return (jax.vmap(lambda x: conv(x, kernel, stride))(views) ** 4).mean()
 
-        return jax.jit(jax.grad(objective, (0, 1)))(views, kernel)
+        return jax.jit(jax.value_and_grad(objective, (0, 1)))(views, kernel)
 
-    for actual, expected in zip(gradients(convolve_for_training), gradients(convolve), strict=True):
+    ours, plain = (jax.tree.leaves(gradients(conv)) for conv in (convolve_for_training, _plain))
+    for actual, expected in zip(ours, plain, strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-4 * np.abs(expected).max())
 
 

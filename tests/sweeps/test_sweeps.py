@@ -11,7 +11,7 @@ from mdajax.cli import commands
 from mdajax.experiments.settings import SETTINGS, to_fields
 from mdajax.sweeps import runner
 from mdajax.sweeps.jobs import plan_sweep
-from mdajax.sweeps.plans import PAPER_PLANS
+from mdajax.sweeps.papers import PAPER_PLANS
 from tests.support import folder_state, run_python, small_flags
 
 
