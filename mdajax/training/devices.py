@@ -98,7 +98,7 @@ def replicate(tree: Any) -> Any:
 
 
 def shard(tree: Any) -> Any:
-    """Deals every array's rows out among this host's devices or lanes, in equal consecutive runs."""
+    """Deals every array's rows out among this host's devices or lanes, in consecutive runs."""
     shares = jax.local_device_count()
     return _place(jax.tree.map(lambda x: x.reshape(shares, -1, *x.shape[1:]), tree))
 
