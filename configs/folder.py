@@ -24,7 +24,7 @@ def get_config() -> ConfigDict:
 
     config.epochs = 0
     config.view_budget = 10_000
-    config.batch_size = 16
+    config.batch_size = 32
     config.shrink_batch = True
     config.optimizer.name = "adamw"
     config.optimizer.learning_rate = 1e-3

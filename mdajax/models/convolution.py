@@ -104,15 +104,17 @@ def _correlate(x: jax.Array, dy: jax.Array, size: int, stride: int) -> jax.Array
     def product(x: jax.Array, dy: jax.Array) -> jax.Array:
         wide = jnp.promote_types(x.dtype, jnp.float32)
         x, dy = x.reshape(-1, x.shape[-1]), dy.reshape(-1, dy.shape[-1])
-        return jnp.matmul(dy.T, x, preferred_element_type=wide)
+        if x.shape[1] > dy.shape[1]:  # XLA copies the left factor, so that should be the narrower.
+            return jnp.matmul(dy.T, x, preferred_element_type=wide).T
+        return jnp.matmul(x.T, dy, preferred_element_type=wide)
 
     inputs, columns = x.shape[-1], _taps(x, 2, size, stride)
     if stride > 1:
         sums = product(_taps(columns, 1, size, stride), dy)
-        return sums.T.reshape(size, size, inputs, -1)
+        return sums.reshape(size, size, inputs, -1)
     # Shifting `dy` up in place of `x` down copies 2K arrays, not K * K.
     sums = product(columns, _taps(dy, 1, size, 1))
-    return sums.reshape(size, -1, size, inputs)[::-1].transpose(0, 2, 3, 1)
+    return sums.reshape(size, inputs, size, -1)[:, :, ::-1].transpose(2, 0, 1, 3)
 
 
 def _taps(x: jax.Array, axis: int, size: int, stride: int) -> jax.Array:
