@@ -46,7 +46,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos", type=Path)
     parser.add_argument("workdir", type=Path)
-    parser.add_argument("--epochs", type=float, default=26)
+    parser.add_argument("--epochs", type=float, default=20)
     parser.add_argument("--ways", nargs="+", default=list(WAYS), choices=list(WAYS))
     args = parser.parse_args()
     for way in args.ways:

@@ -7,6 +7,7 @@ them alike, and the median of the rounds is shown.
 """
 
 import argparse
+import itertools
 import json
 import os
 import re
@@ -16,50 +17,60 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-WARM_UP = 3
+from timing import heading, row
+
+WARM_UP = 2
 
 
-def measure(command, read_speed):
+def measure(command, read_speed, **environment):
     """Runs a Python command until `read_speed(output)` answers. Returns that and the peak GiB."""
     with tempfile.NamedTemporaryFile("w") as log:
-        process = subprocess.Popen([sys.executable, *command], stdout=log, stderr=log)
+        process = subprocess.Popen(
+            [sys.executable, *command], stdout=log, stderr=log, env=os.environ | environment
+        )
         while not (speed := read_speed(Path(log.name).read_text())):
             if os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 speed = read_speed(Path(log.name).read_text())
                 if not speed:
                     sys.exit(Path(log.name).read_text())
-            time.sleep(0.5)
+            time.sleep(0.2)
     os.kill(process.pid, signal.SIGKILL)  # What follows the timed steps is not measured.
     return speed, os.wait4(process.pid, 0)[2].ru_maxrss / 2**20
 
 
-def time_mdajax(args, model, batch_size, steps, more_settings=()):
-    last = WARM_UP + steps
-    settings = {
+def watch_training(args, settings, read_rows, **environment):
+    """Runs the training command until `read_rows(its logged steps)` answers."""
+    fields = {
         "data.name": args.data,
         "data.dir": args.data_dir,
-        "model.name": model,
-        "batch_size": batch_size,
         "log_every_steps": 1,
         "checkpoint_every_seconds": 0,
         "optimizer.learning_rate": 0.001,  # Small enough for any model and batch.
-        **dict(more_settings),
+        **settings,
     }
 
-    def read_speed(_):
+    def read(_):
         path = Path(folder, "metrics.jsonl")
         lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        # Each row has the mean speed up to its step; this takes the warm-up back out.
-        rows = [row for row in map(json.loads, lines) if "loss" in row]
-        spent = {row["step"]: row["step"] / row["views_per_second"] for row in rows}
-        return last in spent and steps / (spent[last] - spent[WARM_UP])
+        return read_rows([entry for entry in map(json.loads, lines) if "loss" in entry])
 
     with tempfile.TemporaryDirectory() as folder:
-        overrides = [f"--config.{name}={value}" for name, value in settings.items()]
+        overrides = [f"--config.{name}={value}" for name, value in fields.items()]
         command = ["-m", "mdajax.main", "--config=cifar", f"--workdir={folder}", *overrides]
-        return measure(command, read_speed)
+        return measure(command, read, **environment)
+
+
+def time_mdajax(args, model, batch_size, steps, more_settings=()):
+    def read_speed(rows):
+        # Each row has the mean speed up to its step; this takes the warm-up back out.
+        spent = {entry["step"]: entry["step"] / entry["views_per_second"] for entry in rows}
+        return WARM_UP + steps in spent and steps / (spent[WARM_UP + steps] - spent[WARM_UP])
+
+    settings = {"model.name": model, "batch_size": batch_size, **dict(more_settings)}
+    return watch_training(args, settings, read_speed)
 
 
 def time_pytorch(args, model, batch_size, steps, peer):
@@ -84,22 +95,19 @@ def time_pytorch(args, model, batch_size, steps, peer):
 
 
 def compare(args, case):
+    """Prints each contender's row as soon as its last round is in."""
     model, *sizes = case.split(":")
     work = args, model, *map(int, sizes)
-    rounds = [
-        [time_mdajax(*work), *(time_pytorch(*work, peer) for peer in args.peers)]
-        for _ in range(args.rounds)
-    ]
-    names = ["mdajax", *(f"PyTorch {peer}" for peer in args.peers)]
-    ours = statistics.median(results[0][0] for results in rounds)
-    for name, results in zip(names, zip(*rounds, strict=True), strict=True):
-        speeds, memory = zip(*results, strict=True)
-        speed = statistics.median(speeds)
-        print(
-            f"| {model} | {sizes[0]} | {name} | {speed:,.0f} ({min(speeds):,.0f} to"
-            f" {max(speeds):,.0f}) | {ours / speed:.2f} | {max(memory):.1f} |",
-            flush=True,
-        )
+    contenders = {"mdajax": partial(time_mdajax, *work)}
+    contenders |= {f"PyTorch {peer}": partial(time_pytorch, *work, peer) for peer in args.peers}
+    speeds = {name: [] for name in contenders}
+    for _, name in itertools.product(range(args.rounds), contenders):
+        speed, memory = contenders[name]()
+        speeds[name].append(speed)
+        if len(own := speeds[name]) == args.rounds:
+            ratio = statistics.median(speeds["mdajax"]) / statistics.median(own)
+            shown = f"{statistics.median(own):,.0f} ({min(own):,.0f} to {max(own):,.0f})"
+            row(model, sizes[0], name, shown, f"{ratio:.2f}", f"{memory:.1f}")
 
 
 if __name__ == "__main__":
@@ -108,6 +116,7 @@ if __name__ == "__main__":
     parser.add_argument("--data-dir", default="")
     parser.add_argument(
         "--cases",
+        "--case",
         nargs="+",
         default=["wrn10_1:128:30", "wrn16_4:16:10", "wrn28_2:128:4"],
         metavar="MODEL:BATCH:STEPS",
@@ -120,7 +129,6 @@ if __name__ == "__main__":
     )
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    print("| Model | Batch | Trainer | Views a second | mdajax / this | Peak host GiB |")
-    print("|---|---|---|---|---|---|")
+    heading("Model", "Batch", "Trainer", "Views a second", "mdajax / this", "Peak host GiB")
     for case in args.cases:
         compare(args, case)

@@ -1,7 +1,5 @@
 import re
 
-import pytest
-
 import mdajax
 from mdajax.experiments.settings import SETTINGS
 from tests.support import ROOT, run_python
@@ -31,11 +29,3 @@ def test_every_public_name_resolves():
 def test_the_manual_lists_exactly_the_config_fields():
     page = (ROOT / "docs/configuration.md").read_text().partition("## Fields")[2]
     assert re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE) == list(SETTINGS)
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
-def test_the_library_examples_in_the_manual_run(page):
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    pure = [snippet for snippet in snippets if "train_and_evaluate" not in snippet]
-    assert pure
-    exec("\n".join(pure), {})

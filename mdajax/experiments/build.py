@@ -22,7 +22,7 @@ from mdajax.training import devices
 from mdajax.training.optimizers import make_optimizer
 from mdajax.training.state import Loss, Recipe
 
-_PHOTO_SIDE, _PHOTO_CROP_SHARE = 160, 0.875
+_PHOTO_SIDE, _NETWORK_STRIDE = 160, 32
 _DEFAULT_VALIDATION_SHARE = 0.2
 
 
@@ -39,6 +39,15 @@ class Experiment:
     @property
     def views_per_step(self) -> int:
         return self.config.batch_size * len(self.head_names)
+
+    @property
+    def eval_framing(self) -> Framing:
+        """Random crops enlarge things, so a larger picture suits the network (Touvron 2019)."""
+        side = int(self.framing.size[0] * self.config.data.eval_scale)
+        side -= side % _NETWORK_STRIDE
+        if self.framing.size == self.dataset.size or side <= self.framing.size[0]:
+            return self.framing.for_evaluation()
+        return Framing((side, side), self.framing.crop_share)
 
     @property
     def sources(self) -> list[int]:
@@ -94,7 +103,7 @@ def _framing(config: ConfigDict, own_size: Size | None) -> Framing:
     size = (side, side) if side else own_size or (_PHOTO_SIDE, _PHOTO_SIDE)
     if size == own_size:
         return Framing(size)
-    return Framing(size, _PHOTO_CROP_SHARE, config.crop.min_area)
+    return Framing(size, config.crop.eval_share, config.crop.min_area)
 
 
 def _recipe(config: ConfigDict, dataset: Dataset) -> Recipe:

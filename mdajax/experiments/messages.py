@@ -30,13 +30,15 @@ def facts(experiment: Experiment) -> dict[str, str]:
     config, dataset = experiment.config, experiment.dataset
     height, width = experiment.framing.size
     counts = ", ".join(f"{len(dataset.splits[s]):,} {s}" for s in SPLITS if s in dataset.splits)
+    side = experiment.eval_framing.size[0]
+    tested = f" (evaluated at {side})" if side != height else ""
     start = f" from {config.model.pretrained}" if config.model.pretrained else ""
     is_shared = len(experiment.head_names) > 1
     sharing = f" shared_blocks={config.model.shared_blocks}, heads:" if is_shared else " one head:"
     among = "" if config.method == "multi_da" else f" ({config.augmentations})"
     return {
         "Devices": f"{devices.describe()}, {jnp.dtype(experiment.recipe.model.dtype).name}",
-        "Data": f"{config.data.name}: {counts} images at {height} x {width},"
+        "Data": f"{config.data.name}: {counts} images at {height} x {width}{tested},"
         f" {dataset.num_classes:,} classes",
         "Model": f"{config.model.name}{start},{sharing} {', '.join(experiment.head_names)}{among}",
         "Steps": f"{config.steps:,} of {config.batch_size} images"

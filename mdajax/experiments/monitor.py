@@ -53,7 +53,7 @@ class Monitor:
     def on_evaluation(self, step: int, state: TrainState) -> Answers:
         experiment = self._experiment
         examples = experiment.dataset.splits[experiment.watched_split]
-        answers = self._evaluate(state.evaluated, examples, experiment.framing)
+        answers = self._evaluate(state.evaluated, examples, experiment.eval_framing)
         accuracies = answers.head_accuracies
         if self._is_open:
             self._log.write(step, {"head_accuracies": accuracies})

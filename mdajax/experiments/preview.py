@@ -24,11 +24,11 @@ def preview(config: ConfigDict, columns: int = COLUMNS) -> bytes:
     recipe = experiment.recipe
     if any(augmenter.period for augmenter in recipe.augmenters):
         states = initial_state(recipe, config.seed, experiment.framing.size).augmenters
-        return draw_views(experiment, states, columns)
-    return draw_views(experiment, None, columns)
+        return picture_views(experiment, states, columns)
+    return picture_views(experiment, None, columns)
 
 
-def draw_views(
+def picture_views(
     experiment: Experiment, states: Sequence[Any] | None, columns: int = COLUMNS
 ) -> bytes:
     """The picture for these augmenter states, which only learned augmenters need."""

@@ -9,7 +9,7 @@ import numpy as np
 from mdajax.evaluation.accuracy import Answers, Evaluator, accuracy_interval
 from mdajax.experiments.build import Experiment
 from mdajax.experiments.messages import data_title, facts
-from mdajax.experiments.preview import draw_views
+from mdajax.experiments.preview import picture_views
 from mdajax.experiments.run_folder import MODEL_FOLDER, REPORT_FILE, RESULT_FILE
 from mdajax.files import write_atomically, write_json
 from mdajax.inference.saved_model import SavedModel, save_model
@@ -28,7 +28,7 @@ def measure(
     selected: list[float] | None,
 ) -> tuple[dict[str, Any], Answers]:
     """The run's result, and the answers behind it. `selected` is from any selection runs."""
-    config, splits, framing = experiment.config, experiment.dataset.splits, experiment.framing
+    config, splits, framing = experiment.config, experiment.dataset.splits, experiment.eval_framing
     validated = watched.head_accuracies if experiment.watched_split == "validation" else None
     head, chosen_by = _choose_head(config.selection.head, selected, validated)
     split = "test" if "test" in splits else "validation"
@@ -88,7 +88,7 @@ def export(
     model = SavedModel(
         experiment.config.model.name,
         experiment.dataset.class_names,
-        experiment.framing.for_evaluation(),
+        experiment.eval_framing,
         network.normalization,
         variables,
     )
@@ -100,7 +100,7 @@ def export(
         result=result,
         metrics=read_metrics(folder),
         watched_split=experiment.watched_split,
-        views_png=draw_views(experiment, end.state.augmenters),
+        views_png=picture_views(experiment, end.state.augmenters),
         class_names=model.class_names,
         data_folder=str(Path(experiment.config.data.dir).expanduser()),
         examples=experiment.dataset.splits[result["split"]],

@@ -65,6 +65,12 @@ SETTINGS = {
     "data.image_size": Setting(
         0, "The side to train at; 0 is 160 for photos and their own for small images.", high=2048
     ),
+    "data.eval_scale": Setting(
+        1.0,
+        "Evaluate and predict on photos this much larger, rounded down to a multiple of 32.",
+        low=1,
+        high=2,
+    ),
     "data.extra_eval_size": Setting(0, "If positive, a second side to test at.", high=2048),
     "data.validation_share": Setting(
         0.0,
@@ -109,6 +115,9 @@ SETTINGS = {
     ),
     "crop.padding": Setting(4, "Most pixels that a small image is shifted by.", high=256),
     "crop.min_area": Setting(0.08, "Least share of a photo in a random crop.", low=0.01, high=1),
+    "crop.eval_share": Setting(
+        0.875, "Share of a photo's short side that evaluation sees.", low=0.5, high=1
+    ),
     "crop.flip": Setting(True, "Mirror half of the images left to right."),
     "randaugment.num_ops": Setting(1, "Operations for each image.", high=100),
     "randaugment.magnitude": Setting(6.0, "Their strength, from 0 to 10.", high=10),

@@ -28,13 +28,7 @@ class Batch(NamedTuple):
 def train_step(recipe: Recipe, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
     """Draws one view for each augmenter and trains every head on all of them."""
     view_key, model_key, _ = _step_keys(state)
-    views = [
-        augmenter.apply(
-            state.augmenters[k], jax.random.fold_in(view_key, k), *_source(recipe, batch, k)
-        )
-        for k, augmenter in enumerate(recipe.augmenters)
-    ]
-    images, labels = map(jnp.stack, zip(*views, strict=True))
+    images, labels = draw_views(recipe, state, batch, view_key)
     labels = optax.smooth_labels(labels, recipe.label_smoothing)
     totals = _accumulate(recipe, state, images, labels, model_key)
     gradients, stat_changes, losses, fit = devices.mean(totals)
@@ -53,6 +47,16 @@ def train_step(recipe: Recipe, state: TrainState, batch: Batch) -> tuple[TrainSt
     )
     state = state._replace(augmenters=followed, average=_averaged(recipe, state))
     return state, {"loss": losses.sum(), "head_losses": losses, "fit": fit, "beta": state.beta.beta}
+
+
+def draw_views(recipe: Recipe, state: TrainState, batch: Batch, key: jax.Array) -> Labelled:
+    """[N, B, H, W, 3] images and their [N, B, C] labels."""
+    views = [
+        augmenter.apply(state.augmenters[k], jax.random.fold_in(key, k), *_source(recipe, batch, k))
+        for k, augmenter in enumerate(recipe.augmenters)
+    ]
+    images, labels = map(jnp.stack, zip(*views, strict=True))
+    return images, labels
 
 
 def _accumulate(

@@ -27,7 +27,7 @@ def test_fine_tuning_learns_keeps_frozen_stages_and_predicts_as_it_validated(tmp
     write_photos(photos / "val", {"<b>red": 5, "green": 4}, seed=1)
     (photos / "train/green/cut.jpg").write_bytes(b"\xff\xd8")
     before, out = folder_state(photos), tmp_path / "out"
-    flags = [f"--config.data.dir={photos}", "--config.data.image_size=48", "--config.steps=25"]
+    flags = [f"--config.data.dir={photos}", "--config.data.image_size=56", "--config.steps=25"]
     assert main(["train", "--config=folder", *flags, f"--workdir={out}"]) == 0
     assert "cut.jpg" in capsys.readouterr().out
     assert folder_state(photos) == before
@@ -36,6 +36,7 @@ def test_fine_tuning_learns_keeps_frozen_stages_and_predicts_as_it_validated(tmp
     result, model = json.loads((out / "result.json").read_text()), mdajax.load_model(out / "model")
     right = [f"/{p.classes[0]}/" in p.path for p in model.predict(photos / "val")]
     assert result["accuracy"] == np.mean(right) > 0.8
+    assert model.framing.size == (64, 64)
     assert result["accuracy_interval"][0] < 0.75
     start = pretrained_variables(mdajax.load_config("folder").model.pretrained, "resnet18", 2)
     for collection, stages in start.items():
@@ -55,12 +56,16 @@ def test_validation_data_is_held_out_only_where_there_is_none(tmp_path):
 
 @pytest.mark.parametrize(
     ("changes", "batch_size", "steps"),
-    [({}, 12, 60), ({"view_budget": 140}, 12, 10), ({"epochs": 1, "method": "multi_da"}, 4, 1)],
+    [
+        ({}, 12, 60),
+        ({"view_budget": 140}, 12, 10),
+        ({"epochs": 1, "augmentations": "none,none,none"}, 4, 1),
+    ],
 )
 def test_the_batch_and_the_epochs_fit_the_data(tmp_path, changes, batch_size, steps):
     write_photos(tmp_path / "train", {"a": 7, "b": 7})
     write_photos(tmp_path / "val", {"a": 1}, seed=1)
-    config = build_experiment(untrained_config(tmp_path, augmentations="none,none,none", **changes))
+    config = build_experiment(untrained_config(tmp_path, **changes))
     assert (config.config.batch_size, config.config.steps) == (batch_size, steps)
 
 

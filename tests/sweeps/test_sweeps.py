@@ -9,7 +9,7 @@ import pytest
 from mdajax import load_config
 from mdajax.cli import commands
 from mdajax.experiments.settings import SETTINGS, to_fields
-from mdajax.sweeps import runner
+from mdajax.sweeps import runner, tables
 from mdajax.sweeps.jobs import plan_sweep
 from mdajax.sweeps.papers import PAPER_PLANS
 from tests.support import folder_state, run_python, small_flags
@@ -142,3 +142,37 @@ def test_a_real_sweep_runs_and_is_then_skipped(cifar_dir, tmp_path):
     before = folder_state(tmp_path / "runs")
     assert run_python(*command, *flags).stdout.count("already finished") == 2
     assert folder_state(tmp_path / "runs") == before
+
+
+def finish(job, **result):
+    job.folder.mkdir(parents=True)
+    (job.folder / "result.json").write_text(json.dumps({"split": "test", **result}))
+
+
+def test_the_reproduction_reports_every_head_of_one_run(tmp_path):
+    plan = plan_sweep("reproduce", tmp_path, overrides={})
+    multi_da, _ = plan.jobs
+    assert multi_da.fields == to_fields(load_config("cifar"))
+    finish(multi_da, accuracy=0.8, head_accuracies=[0.8, 0.7, 0.9])
+    means = [entry.mean for entry in tables.collect(plan)]
+    assert means == pytest.approx([20, 20, 30, 10, None])
+
+
+@pytest.mark.parametrize(("name", "flag"), [("silent", "reduction=mean"), ("beyond", "trivial")])
+def test_variants_are_chosen_on_validation_data_alone(tmp_path, name, flag):
+    plan = plan_sweep(name, tmp_path, overrides={})
+    for i, job in enumerate(plan.jobs):
+        finish(job, accuracy=float(i != 1), validation_accuracies=[0.5 + 0.1 * (i == 1), 1])
+    page = tables.to_markdown(plan, tables.collect(plan))
+    command = page.splitlines()[-1]
+    assert "on validation data" in page
+    assert flag in command
+    assert "validation_share" not in command
+
+
+def test_budgets_give_every_method_the_same_epochs():
+    jobs = jobs_of(
+        "budgets", config="cifar", overrides={"batch_size": 32, "epochs": 150}, seeds=[0]
+    )
+    assert [job.fields["epochs"] for job in jobs] == list(np.repeat([1.5, 5, 15, 50, 150], 3))
+    assert [job.fields["batch_size"] for job in jobs[:3]] == [32, 32, 11]

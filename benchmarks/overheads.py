@@ -1,0 +1,87 @@
+"""Times what surrounds training: imports, start-up, reading data, evaluation and checkpoints.
+
+python benchmarks/overheads.py PHOTOS --data-dir=CIFAR_DIR
+"""
+
+import argparse
+import contextlib
+import itertools
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+from timing import heading, row, seconds_per_call, time_process
+from training import watch_training
+
+import mdajax
+from mdajax.evaluation.accuracy import evaluator
+from mdajax.experiments.build import build_experiment
+from mdajax.training import devices
+from mdajax.training.checkpoints import Checkpoints, Snapshot
+from mdajax.training.state import initial_state
+
+IMPORTS = "jax", "mdajax; mdajax.multi_da_loss, mdajax.augment", "mdajax; mdajax.train_and_evaluate"
+
+
+def start_up(args, cache):
+    def has_stepped(rows):
+        return rows and time.perf_counter() - start
+
+    start = time.perf_counter()
+    return watch_training(args, {}, has_stepped, JAX_COMPILATION_CACHE_DIR=cache)
+
+
+def in_processes(args):
+    for modules in IMPORTS:
+        yield f"`import {modules}`", *time_process("-c", f"import {modules}")
+    with tempfile.TemporaryDirectory() as cache:
+        for state in "cold", "warm":
+            yield (
+                f"Start to the end of WRN-28-2's first step, {state} cache",
+                *start_up(args, cache),
+            )
+    sources = {"fashion_mini": "", "cifar100": args.data_dir, "folder": args.photos}
+    for name, place in [*sources.items(), *(source.split("=", 1) for source in args.sources)]:
+        program = f"import mdajax; mdajax.load_dataset({name!r}, {place!r})"
+        yield f"Import, and open `{name}`", *time_process("-c", program)
+
+
+def in_this_process(args):
+    config = mdajax.load_config("cifar")
+    config.data.dir = args.data_dir
+    experiment = build_experiment(config)
+    state = jax.device_get(initial_state(experiment.recipe, 0, experiment.framing.size))
+    evaluate, variables = (
+        evaluator(experiment.recipe.model, 128),
+        devices.replicate(state.variables),
+    )
+    examples = experiment.dataset.splits["test"][np.arange(512)]
+    seconds = seconds_per_call(lambda: evaluate(variables, examples, experiment.framing))
+    yield "Evaluate three heads on 512 images", seconds
+    steps = itertools.count(1)
+
+    def checkpoint(action):
+        with contextlib.closing(Checkpoints(Path(folder))) as checkpoints:
+            action(checkpoints)
+
+    def save(checkpoints):
+        checkpoints.save(Snapshot(state._replace(step=np.array(next(steps), np.int32))))
+
+    with tempfile.TemporaryDirectory() as folder:
+        yield "Save a checkpoint and wait for it", seconds_per_call(lambda: checkpoint(save))
+        yield "Restore it", seconds_per_call(lambda: checkpoint(lambda own: own.resume(state)))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("photos")
+    parser.add_argument("--data-dir", default="")
+    parser.add_argument("--sources", nargs="+", default=[], metavar="NAME=DIR", help="more to open")
+    args = parser.parse_args(namespace=argparse.Namespace(data="cifar100"))
+    heading("Work", "Seconds", "Peak GiB")
+    for name, seconds, memory in in_processes(args):
+        row(name, f"{seconds:.1f}", f"{memory:.1f}")
+    for name, seconds in in_this_process(args):
+        row(name, f"{seconds:.2f}", "")

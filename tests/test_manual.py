@@ -1,0 +1,57 @@
+"""The manual's Python runs, its commands parse, and its links lead somewhere."""
+
+import re
+import shlex
+
+import pytest
+
+import mdajax
+from mdajax.cli import commands, flags
+from mdajax.inference.saved_model import save_model
+from tests.support import ROOT, random_model, write_photos
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def snippets(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [p for p in PAGES if snippets(p, "python")], ids=lambda p: p.stem)
+def test_a_pages_python_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_photos(tmp_path, {"new_photos": 2, "out": 0})
+    save_model(random_model("wrn10_1"), tmp_path / "out/model")
+    exec("\n".join(snippets(page, "python")), names := {"__name__": "__main__"})
+    assert names.get("get_config", mdajax.default_config)().steps == 0
+
+
+def test_every_command_parses(monkeypatch):
+    class Parsed(Exception):
+        pass
+
+    def parse_only(parser, arguments, parse=flags.Parser.parse):
+        parsed = parse(parser, arguments)
+        if hasattr(parsed, "config.seed"):
+            flags.overrides(parsed)
+        raise Parsed
+
+    monkeypatch.setattr(flags.Parser, "parse", parse_only)
+    text = "".join(s for page in PAGES for s in snippets(page, "sh")).replace("\\\n", "")
+    text = re.sub(r"\[.*\]", "", text.replace("python -m mdajax.main", "mdajax train"))
+    lines = re.findall(r"^mdajax (.*)", text, re.MULTILINE)
+    assert len(lines) > 20
+    for line in lines:
+        with pytest.raises(Parsed):
+            commands._dispatch(*shlex.split(line, comments=True))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_to_a_file_and_its_heading(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
