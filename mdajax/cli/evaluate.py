@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model
+from mdajax.cli.process import use_every_core
 from mdajax.files import write_json
 
 _MAX_IMAGE_SIZE = 2048
@@ -29,6 +30,7 @@ def run(arguments: Sequence[str]) -> None:
     if not 0 <= flags.image_size <= _MAX_IMAGE_SIZE:
         parser.error(f"--image-size must be from 1 to {_MAX_IMAGE_SIZE}")
 
+    use_every_core()
     from mdajax.evaluation.saved import evaluate_corruptions, evaluate_model
 
     model = chosen_model(flags)

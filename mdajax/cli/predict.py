@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tqdm import tqdm
 
 from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model
+from mdajax.cli.process import use_every_core
 from mdajax.errors import RunFailed, UserError
 from mdajax.files import write_atomically
 
@@ -24,6 +25,7 @@ def run(arguments: Sequence[str]) -> None:
     if flags.top_k < 1:
         parser.error("--top-k must be at least 1")
 
+    use_every_core()
     from mdajax.inference.prediction import Prediction, find_files, write_csv
 
     model, files, skipped = chosen_model(flags), find_files(flags.paths), []

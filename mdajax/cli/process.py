@@ -32,8 +32,8 @@ def _cache_compilations() -> None:
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
-def use_every_core(batch_size: int) -> None:
-    """Splits a CPU into as many lanes as share the batch evenly, unless JAX is set up already.
+def use_every_core(batch_size: int = 0) -> None:
+    """Splits a CPU into as many lanes as share any batch evenly, unless JAX is set up already.
 
     XLA's threads share a small operation badly. Lanes meet only where BatchNorm pools.
     """

@@ -8,7 +8,7 @@ from mdajax.errors import UserError
 from mdajax.experiments.views import MIXING, augmentation_names
 from mdajax.training import devices
 
-MIN_EPOCHS, MAX_EPOCHS = 3, 60
+MIN_EPOCHS, MAX_EPOCHS = 5, 60
 
 
 def check_batch_size(config: ConfigDict) -> None:

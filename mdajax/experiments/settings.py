@@ -36,7 +36,7 @@ SETTINGS = {
     "shrink_batch": Setting(False, "Use a smaller batch where the data or the devices need one."),
     "epochs": Setting(600.0, "The single-view budget: N heads take 1/N of its steps."),
     "view_budget": Setting(
-        0, "With epochs=0: as many epochs as make this many views, but from 3 to 60."
+        0, "With epochs=0: as many epochs as make this many views, but from 5 to 60."
     ),
     "steps": Setting(0, "If positive, the exact number of steps, in place of epochs."),
     "micro_batches": Setting(

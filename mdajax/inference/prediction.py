@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,8 +18,7 @@ from mdajax.data.streams import in_parallel
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-_PIXELS_IN_A_BATCH = {"cpu": 2**19}
-_PIXELS_ON_AN_ACCELERATOR, _MAX_BATCH = 2**22, 256
+_PIXELS_A_DEVICE, _MAX_BATCH = 1_200_000, 256
 
 
 class Prediction(NamedTuple):
@@ -84,7 +84,7 @@ def _is_folder(name: str) -> bool:
 
 
 def _batch_size(framing: Framing, count: int) -> int:
-    """A power of two, so that few shapes are ever compiled, and no larger than the job needs."""
-    pixels = _PIXELS_IN_A_BATCH.get(jax.default_backend(), _PIXELS_ON_AN_ACCELERATOR)
-    most = min(_MAX_BATCH, pixels // (framing.size[0] * framing.size[1]), 2 * count - 1)
-    return 2 ** (max(1, most).bit_length() - 1)
+    """A power of two for each device, so that few shapes are compiled, and no more than needed."""
+    devices = jax.local_device_count()
+    most = min(_MAX_BATCH, _PIXELS_A_DEVICE // math.prod(framing.size), (2 * count - 1) // devices)
+    return devices * 2 ** (max(1, most).bit_length() - 1)

@@ -77,18 +77,20 @@ class SavedModel:
 
     @functools.cached_property
     def _apply(self) -> Callable[[jax.Array], Any]:
-        return functools.partial(jax.jit(self.network.apply), self._on_device)
+        return functools.partial(jax.jit(self.network.apply), jax.device_put(self.variables))
 
     @functools.cached_property
     def _probabilities(self) -> Callable[[np.ndarray], jax.Array]:
         def probabilities(variables: Variables, pixels: jax.Array) -> jax.Array:
             return jax.nn.softmax(jnp.asarray(self.network.apply(variables, pixels / 255)))
 
-        return functools.partial(jax.jit(probabilities), self._on_device)
-
-    @functools.cached_property
-    def _on_device(self) -> Variables:
-        return jax.device_put(self.variables)
+        mesh = jax.sharding.Mesh(np.array(jax.local_devices()), ("batch",))
+        whole, shared = jax.P(), jax.P("batch")
+        spread = jax.shard_map(
+            probabilities, mesh=mesh, in_specs=(whole, shared), out_specs=shared, check_vma=False
+        )
+        copies = jax.device_put(self.variables, jax.NamedSharding(mesh, whole))
+        return functools.partial(jax.jit(spread), copies)
 
 
 def save_model(model: SavedModel, directory: Path) -> None:

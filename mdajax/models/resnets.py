@@ -1,7 +1,7 @@
 """ResNet (He et al. 2016), WRN (Zagoruyko and Komodakis 2016) and ResNeXt (Xie et al. 2017)."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 
 import flax.linen as nn
 import jax
@@ -22,11 +22,16 @@ class Stem(nn.Module):
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
         x = Conv(self.features, self.size, self.stride, name="conv")(x, mode)
         x = nn.relu(BatchNorm(name="norm")(x, mode))
-        if not self.pool:
-            return x
-        # Padded here, since the ONNX converter drops a pool's own. After ReLU, zeros never win.
-        padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-        return nn.max_pool(padded, window_shape=(3, 3), strides=(2, 2))
+        return _max_pool(x) if self.pool else x
+
+
+def _max_pool(x: jax.Array) -> jax.Array:
+    """One axis at a time: on a CPU, XLA's own pooling and its gradient are far slower."""
+    x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))  # After ReLU, zeros never win.
+    for axis in 1, 2:
+        taps = (jax.lax.slice_in_dim(x, i, i + x.shape[axis] - 2, 2, axis) for i in range(3))
+        x = reduce(jnp.maximum, taps)
+    return x
 
 
 class BasicUnit(nn.Module):

@@ -79,7 +79,7 @@ def _chunk_size(x: jax.Array, kernel: jax.Array) -> int:
 
 
 def _kernel_points(kernel: jax.Array) -> jax.Array:
-    points = np.kron(_OF_KERNEL, _OF_KERNEL).astype(np.float32) @ kernel.reshape(9, -1)
+    points = jnp.asarray(np.kron(_OF_KERNEL, _OF_KERNEL), jnp.float32) @ kernel.reshape(9, -1)
     return points.reshape(-1, *kernel.shape[2:])
 
 

@@ -53,4 +53,4 @@ def _sent(images: np.ndarray, labels: np.ndarray) -> Batch:
     """From this host's [b, N, H, W, 3] images and [b, N] labels."""
     per_device = labels.size * devices.host_count() // devices.count()
     rows = np.arange(labels.size, dtype=np.int32).reshape(labels.shape) % per_device
-    return devices.deal(Batch(images.reshape(-1, *images.shape[2:]), labels.ravel(), rows))
+    return Batch(*devices.deal((images.reshape(-1, *images.shape[2:]), labels.ravel(), rows)))
