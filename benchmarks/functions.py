@@ -2,7 +2,7 @@
 
     python benchmarks/functions.py
 
-A peer that works on Pillow images is timed on one core and credited with all of them.
+Each gives new float images. A peer that works on Pillow images is timed on one core and credited with all of them.
 """
 
 import os
@@ -39,11 +39,13 @@ ON_BATCHES = {
 def peer_seconds(name, pixels):
     if name in ON_PICTURES:
         transform, some = ON_PICTURES[name], pixels[:128]
-        seconds = seconds_per_call(lambda: [np.array(transform(Image.fromarray(p))) for p in some])
+        seconds = seconds_per_call(
+            lambda: [np.asarray(transform(Image.fromarray(p))) / np.float32(255) for p in some]
+        )
         return seconds / len(some) / CORES
     images = torch.tensor(pixels).permute(0, 3, 1, 2).contiguous() / 255
     labels = torch.arange(len(pixels)) % 100
-    return seconds_per_call(lambda: ON_BATCHES[name](images, labels)) / len(pixels)
+    return seconds_per_call(lambda: ON_BATCHES[name](images.clone(), labels)) / len(pixels)
 
 
 def augmentation_cell(name, count, side):

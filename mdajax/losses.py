@@ -89,7 +89,9 @@ def _check_views(logits: jax.Array, labels: jax.Array) -> None:
 
 
 def _cross_entropy(targets: jax.Array, logits: jax.Array) -> jax.Array:
-    return -(targets * jax.nn.log_softmax(logits)).sum(-1)
+    """Without `log_softmax`, whose full-sized result makes this far slower with many classes."""
+    shifted = logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True))
+    return targets.sum(-1) * jnp.log(jnp.exp(shifted).sum(-1)) - (targets * shifted).sum(-1)
 
 
 def _own_views(logits: jax.Array) -> jax.Array:
