@@ -2,7 +2,8 @@
 
     python benchmarks/functions.py
 
-Each gives new float images. A peer that works on Pillow images is timed on one core and credited with all of them.
+Each gives new float images. A peer that works on Pillow images is timed on one core and
+credited with all of them.
 """
 
 import os

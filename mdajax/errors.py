@@ -38,5 +38,5 @@ def missing_extra(purpose: str, extra: str) -> UserError:
     """The error for an optional part that is not installed."""
     return UserError(
         f"{purpose} needs mdajax's {extra!r} extra. Install mdajax again with it, as in:"
-        f" pip install '.[{extra}]'"
+        f" pip install '.[{extra}]' in a clone, or pip install 'mdajax[{extra}] @ git+URL'"
     )

@@ -53,6 +53,8 @@ def _accuracy_lines(scores: dict[str, Any]) -> Iterator[str]:
         f"Accuracy {scores['accuracy']:.2%} on {scores['examples_evaluated']:,}{split} images"
         f" at {height} x {width} (95% interval: {low:.1%} to {high:.1%})"
     )
+    if scores["split"] == "all":
+        yield "That is every image there, so it includes any that the model was trained on."
 
 
 def _corruption_lines(scores: dict[str, Any]) -> Iterator[str]:

@@ -17,6 +17,8 @@ def run(arguments: Sequence[str]) -> None:
     )
     add_output_flag(parser, "", "the file to write", required=True)
     flags = parser.parse(arguments)
+    if flags.output.suffix.lower() in {".onnx", ".stablehlo"} - {f".{flags.format}"}:
+        parser.error(f"--output ends in {flags.output.suffix}, but --format is {flags.format}")
     model = chosen_model(flags)
     difference = mdajax.export_model(model, flags.output, flags.format)
     height, width = model.framing.size

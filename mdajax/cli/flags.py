@@ -65,7 +65,8 @@ def add_output_flag(parser: Parser, suffix: str, help: str, *, required: bool = 
             raise argparse.ArgumentTypeError("it must be a file in a folder that exists")
         is_precious = path.suffix.lower() in {*SUFFIXES, ".safetensors"} - {suffix}
         if is_precious or path.name == "model.json":
-            raise argparse.ArgumentTypeError(f"{text} names an image or a model")
+            wanted = f"end in {suffix}" if suffix else "have another name"
+            raise argparse.ArgumentTypeError(f"{text} names an image or a model, but must {wanted}")
         return path
 
     parser.add_argument("--output", type=checked, required=required, metavar="FILE", help=help)

@@ -34,7 +34,8 @@ def _examples(split: str, images: ArrayLike, labels: ArrayLike) -> Examples:
     if classes.dtype.kind not in "iub" or classes.shape not in ((len(pixels),), (len(pixels), 1)):
         raise UserError(
             f"The {split} labels must be {len(pixels):,} class indices, one for each image, got"
-            f" {classes.dtype}{list(classes.shape)}. Convert one-hot labels with .argmax(-1)."
+            f" {classes.dtype}{list(classes.shape)}. Convert one-hot labels with .argmax(-1), and"
+            " names with np.unique(names, return_inverse=True)."
         )
     if classes.min() < 0 or classes.max() >= _MAX_CLASSES:
         raise UserError(f"The {split} labels must be from 0 to {_MAX_CLASSES - 1:,}.")

@@ -37,7 +37,8 @@ def load_folder(path: Path | None, min_side: int = 0) -> Dataset:
     splits, names = _without_empty_classes(splits, names)
     _require_two(names, folders["train"])
     splits, copies = separate_copies(splits)
-    notices += copies + _class_size_notices(np.bincount(splits["train"].labels), names)
+    notices += copies + _conflicts(splits["train"])
+    notices += _class_size_notices(np.bincount(splits["train"].labels), names)
     return Dataset(splits, names, small_size(sizes), notices=tuple(notices))
 
 
@@ -48,7 +49,7 @@ def label_files(classes: Classes, class_names: Sequence[str], where: Path) -> Ex
     for name in classes:
         if name.casefold() not in by_folded_name:
             raise UserError(
-                f"{where} has a class {name!r} that the training data has not. Name its classes as"
+                f"{where} has a class {name!r} that training does not know. Name its classes as"
                 f" in training, such as {class_names[0]!r}, or move that one away."
             )
     numbers = [by_name.get(name, by_folded_name[name.casefold()]) for name in classes]
@@ -90,7 +91,7 @@ def _require_two(names: Sequence[str], folder: Path) -> None:
     if len(names) < 2:
         raise UserError(
             f"{folder} needs at least two folders of readable images, one for each class, but"
-            f" has {len(names)}. Check data.dir."
+            f" has {len(names)}. Images directly in it have no class. Check data.dir."
         )
 
 
@@ -108,13 +109,22 @@ def _without_empty_classes(
     return renumbered, tuple(names[label] for label in used)
 
 
+def _conflicts(examples: Examples) -> list[str]:
+    """Notices of copies of one file under two classes, of which one must be wrong."""
+    order = np.argsort(np.asarray(examples.groups), kind="stable")
+    groups, labels = np.asarray(examples.groups)[order], examples.labels[order]
+    places = np.flatnonzero((groups[1:] == groups[:-1]) & (labels[1:] != labels[:-1]))
+    names = ([examples.name(row) for row in order[place : place + 2]] for place in places)
+    return [f"One image is in two classes, as {first} and {second}." for first, second in names]
+
+
 def _class_size_notices(counts: np.ndarray, names: Sequence[str]) -> list[str]:
     least, most = counts.min(), counts.max()
     if least >= _FEW_IMAGES and most < _UNEQUAL_RATIO * least:
         return []
     return [
-        f"The smallest class, {names[int(counts.argmin())]!r}, has {least:,} images, and the"
-        f" largest {most:,}. Check the accuracy of each class in report.html."
+        f"The smallest class, {names[int(counts.argmin())]!r}, has only {least:,} to the"
+        f" largest's {most:,} images, and may be learned and measured poorly."
     ]
 
 

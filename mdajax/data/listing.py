@@ -62,7 +62,9 @@ def list_images(folder: str | Path, above: frozenset[str] = frozenset()) -> Iter
 def strays(folders: Mapping[str, Path]) -> list[str]:
     """Notices of images that belong to no class or split, and so are not used."""
     loose = {folder: _count_loose(folder) for folder in folders.values()}
-    notices = [f"Left out {n:,} images in {f} that are in no class." for f, n in loose.items() if n]
+    notices = [
+        f"Left out the images in {f} that have no class: {n:,}." for f, n in loose.items() if n
+    ]
     train = folders["train"]
     if _split_of(train.name) and len(folders) > 1:
         others = [f for f in _subfolders(train.parent).values() if not _split_of(f.name)]

@@ -52,8 +52,24 @@ def _augment(
 
 
 def _digest(name: str, function: Callable[..., Any], inputs: Any, expected: Any) -> str:
+    first, second = (_traced_digest(name, partial(function), inputs, expected) for _ in range(2))
+    if first != second:
+        raise UserError(
+            f"{name} computes something else each time it is traced, but training compiles it once."
+            " Draw its random numbers from a JAX key, not from NumPy or Python."
+        )
+    return first
+
+
+def _traced_digest(name: str, function: Callable[..., Any], inputs: Any, expected: Any) -> str:
     key = jax.eval_shape(jax.random.key, 0)
-    traced, outputs = jax.make_jaxpr(function, return_shape=True)(key, *inputs)
+    try:
+        traced, outputs = jax.make_jaxpr(function, return_shape=True)(key, *inputs)
+    except TypeError as error:  # JAX's errors about tracers are among these.
+        raise UserError(
+            f"{name} cannot be traced ({str(error).splitlines()[0]}). Write it with jax.numpy: an"
+            " augmentation takes (key, images, labels), and a backbone's stage takes (x, mode)."
+        ) from error
     got, wanted = ([list(x.shape) for x in jax.tree.leaves(tree)] for tree in (outputs, expected))
     if got != wanted:
         raise UserError(

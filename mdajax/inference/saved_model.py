@@ -112,7 +112,10 @@ def load_model(directory: str | os.PathLike[str], backbone: Backbone | None = No
         directory /= "model"
     for name in _DESCRIPTION, _WEIGHTS:
         if not (directory / name).is_file():
-            raise UserError(f"{directory} has no {name}. Pass the model folder of a finished run.")
+            raise UserError(
+                f"{directory} has no {name}. Pass the model folder of a finished run; repeating"
+                " its training command finishes one that was stopped."
+            )
     try:
         return _read(directory, backbone)
     except UserError:

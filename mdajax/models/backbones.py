@@ -57,7 +57,7 @@ def find_backbone(name: str) -> Backbone:
         return BACKBONES[name]
     match = re.fullmatch(_WRN, name)
     if not match:
-        raise unknown_name("model.name", name, ["wrn28_2", "wrnDEPTH_WIDTH", *BACKBONES])
+        raise unknown_name("model.name", name, ["wrn28_2", "wrnD_K", *BACKBONES])
     depth, width = map(int, match.groups())
     if depth % 6 != 4 or not 10 <= depth <= _MAX_WRN_DEPTH or not 1 <= width <= _MAX_WRN_WIDTH:
         raise UserError(

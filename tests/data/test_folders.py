@@ -62,6 +62,7 @@ def test_only_small_images_of_one_size_are_trained_on_whole(tmp_path, size, expe
 def test_copies_of_a_file_stay_on_one_side(tmp_path):
     write_photos(tmp_path, {"cat": 10, "dog": 10})
     shutil.copytree(tmp_path / "cat", tmp_path / "dog/misfiled")
+    assert sum("in two classes" in notice for notice in load_folder(tmp_path).notices) == 10
     splits = hold_out(load_folder(tmp_path), 0.3, seed=0).splits.values()
     train, validation = ({s.picture(i).tobytes() for i in range(len(s))} for s in splits)
     assert (len(train), len(validation)) == (14, 6)
@@ -113,7 +114,7 @@ def test_images_that_are_not_used_are_mentioned(tmp_path):
     write_photos(tmp_path / "test", {"cat": 1}, seed=1)
     write_photos(tmp_path, {"unsorted": 1}, seed=2)
     loose, folder = load_folder(tmp_path).notices
-    assert "1 images" in loose
+    assert "no class: 1." in loose
     assert "unsorted" in folder
 
 

@@ -116,3 +116,17 @@ def test_wrong_arrays_say_how_to_convert(images, labels, message):
 def test_our_names_and_odd_ones_cannot_be_taken(name):
     with pytest.raises(UserError, match="name"):
         mdajax.register_backbone(name, PARTS["small_net"])
+
+
+@pytest.mark.parametrize(
+    ("augmentation", "message"),
+    [
+        (lambda key, x, y: (x + np.random.normal(size=x.shape), y), "from a JAX key"),
+        (lambda key, x, y: (np.asarray(x), y), "jax.numpy"),
+    ],
+)
+def test_an_augmentation_in_numpy_is_refused(augmentation, message, tmp_path):
+    config = mdajax.load_config(EXAMPLE)
+    mdajax.register_augmentation("noise", augmentation)
+    with pytest.raises(UserError, match=message):
+        mdajax.train_and_evaluate(config, tmp_path)

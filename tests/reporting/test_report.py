@@ -45,7 +45,7 @@ def test_the_tables_and_mistakes_are_right():
     assert re.findall(r">(\d*)</td>", matrix) == ["1", "", "2", "1", "1", "", "", "", ""]
     assert re.findall(r">(\d of \d)<", html) == ["1 of 3", "1 of 2"]
     assert re.findall(r"<small>Image (\d)", html) == ["4", "2", "1"]
-    assert "1 of the 3 classes have no test image" in html
+    assert "Classes with no test image: 1 of 3" in html
 
 
 @pytest.mark.parametrize("count", [2, 1000])
