@@ -10,7 +10,7 @@ test: lint
 	$(BIN)/pytest -n 2 --dist=loadfile
 
 test-slow: .venv/installed-dev
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 2
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

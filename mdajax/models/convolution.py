@@ -63,7 +63,14 @@ def _plain(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 def _on_cpu(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     if winograd.pays(x, kernel, stride):
         return winograd.convolve(x, kernel)
-    return _plain(x, kernel, stride)
+    return _direct(x, kernel, stride, (len(kernel) // 2,) * 2)
+
+
+def _direct(x: jax.Array, kernel: jax.Array, stride: int, padding: tuple[int, int]) -> jax.Array:
+    if min(x.shape[1:3]) < len(kernel):  # XLA would swap the two, and run 15 times slower.
+        x = jax.lax.optimization_barrier(jnp.pad(x, [(0, 0), padding, padding, (0, 0)]))
+        padding = 0, 0
+    return _convolution(x, kernel, (stride, stride), [padding] * 2)
 
 
 def _input_gradient(
@@ -86,7 +93,7 @@ def _input_gradient(
     reverse = jax.lax.optimization_barrier(by_offset.reshape(*by_offset.shape[:3], -1))
     if stride == 1:
         return _on_cpu(dy, reverse, 1)
-    dx = _convolution(dy, reverse, (1, 1), [(before, after)] * 2)
+    dx = _direct(dy, reverse, 1, (before, after))
     dx = dx.reshape(*dy.shape[:3], stride, stride * inputs).swapaxes(2, 3)
     return dx.reshape(count, stride * dy.shape[1], -1, inputs)[:, :height, :width]
 

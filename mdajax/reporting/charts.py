@@ -31,7 +31,7 @@ def curves(rows: Sequence[Mapping[str, Any]], head_names: Sequence[str], split: 
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     panels[0].set_xlim(left=0)
-    panels[1].yaxis.set_major_formatter(PercentFormatter(1))
+    panels[1].yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
     figure.legend(lines, head_names, loc="lower center", ncols=8, frameon=False)
     return _svg(figure)
 

@@ -16,6 +16,8 @@ from mdajax.models.convolution import _plain, convolve, convolve_for_training
         ((3, 7, 10, 32), 3, 1),  # Winograd's form, with tiles that overhang.
         ((14, 20, 24, 32), 3, 1),  # And in several chunks.
         ((2, 7, 6, 4), 1, 2),
+        ((2, 2, 2, 4), 3, 1),  # Smaller than the kernel.
+        ((2, 2, 3, 4), 3, 2),
         ((3, 7, 9, 32), 3, 2),
         ((3, 8, 10, 32), 3, 2),
         ((6, 90, 80, 2), 3, 1),  # Several chunks.
