@@ -15,7 +15,8 @@ import numpy as np
 import torch
 from torchvision import datasets, transforms
 
-from mdajax.data.folders import load_folder
+from mdajax.data.folders import label_files
+from mdajax.data.listing import list_classes
 from mdajax.data.pictures import Framing
 from mdajax.data.streams import training_crops
 
@@ -23,8 +24,9 @@ WARM_UP = 4
 
 
 def mdajax_batches(args, views):
+    classes = list_classes(args.photos)
     return training_crops(
-        load_folder(args.photos).train,
+        label_files(classes, list(classes), args.photos),  # With no cache of decoded pictures.
         Framing((args.size, args.size), 0.875, 0.08),
         batch_size=args.batch_size,
         share=range(args.batch_size),
