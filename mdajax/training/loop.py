@@ -94,10 +94,9 @@ def _compile(
         for view, augmenter in enumerate(recipe.augmenters)
         if augmenter.period
     ] + [(1, partial(train_step, recipe))]
-    compiled = [  # Now, so that the clock never counts it.
-        (period, devices.spread(step, donate_first=True).lower(state, batch).compile())
-        for period, step in steps
-    ]
+    compiled = [(period, devices.spread(step, donate_first=True)) for period, step in steps]
+    for _, step in compiled:
+        step.lower(state, batch).compile()  # Now, so that the clock never counts it.
     latest: Metrics = {}
 
     def advance(state: TrainState, batch: Batch, done: int) -> tuple[TrainState, Metrics]:
