@@ -1,6 +1,7 @@
 """From a folder of photos to predictions, with the shipped recipe."""
 
 import json
+from functools import partial
 
 import jax
 import numpy as np
@@ -39,9 +40,10 @@ def test_fine_tuning_learns_keeps_frozen_stages_and_predicts_as_it_validated(tmp
     assert model.framing.size == (64, 64)
     assert result["accuracy_interval"][0] < 0.75
     start = pretrained_variables(mdajax.load_config("folder").model.pretrained, "resnet18", 2)
+    is_same = partial(np.allclose, rtol=0, atol=1e-37)  # XLA flushes subnormal values to 0.
     for collection, stages in start.items():
         for stage, is_frozen in ("stem", True), ("block4", False):
-            same = jax.tree.map(np.array_equal, stages[stage], model.variables[collection][stage])
+            same = jax.tree.map(is_same, stages[stage], model.variables[collection][stage])
             assert set(jax.tree.leaves(same)) == {is_frozen}
 
 
