@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mdajax.models.convolution import convolve, convolve_for_training
+from mdajax.models.convolution import Activation, convolve, convolve_for_training
 
 _MOMENTUM, _EPSILON = 0.9, 1e-5
 _HE_FAN_OUT = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
@@ -36,7 +37,10 @@ Stage = Callable[..., nn.Module]
 
 
 class Conv(nn.Module):
-    """A convolution without bias, padded as PyTorch pads it."""
+    """A convolution without bias, padded as PyTorch pads it.
+
+    Given `BatchNorm.activation`, it applies that first, in less time and memory than two layers.
+    """
 
     features: int
     size: int = 3
@@ -44,15 +48,18 @@ class Conv(nn.Module):
     groups: int = 1
 
     @nn.compact
-    def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
+    def __call__(self, x: jax.Array, mode: Mode, activation: Activation | None = None) -> jax.Array:
         shape = self.size, self.size, x.shape[-1] // self.groups, self.features
         kernel = self.param("kernel", _HE_FAN_OUT, shape, jnp.float32).astype(x.dtype)
         apply = convolve_for_training if mode.training else convolve
         if self.groups == 1:
-            return apply(x, kernel, self.stride)
-        # Group by group, so that each takes the back end's fast form.
-        groups = zip(jnp.split(x, self.groups, -1), jnp.split(kernel, self.groups, -1), strict=True)
-        return jnp.concatenate([apply(part, weights, self.stride) for part, weights in groups], -1)
+            return apply(x, activation, kernel, self.stride)
+
+        def of_group(i: int) -> jax.Array:  # Apart, so that each takes the back end's fast form.
+            own = jax.tree.map(lambda a: jnp.split(a, self.groups, -1)[i], (x, activation, kernel))
+            return apply(*own, self.stride)
+
+        return jnp.concatenate([of_group(i) for i in range(self.groups)], -1)
 
 
 class BatchNorm(nn.Module):
@@ -64,8 +71,13 @@ class BatchNorm(nn.Module):
 
     initial_scale: float = 1.0
 
-    @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
+        gain, offset = self.activation(x, mode)
+        return (x * gain + offset).astype(x.dtype)
+
+    @nn.compact
+    def activation(self, x: jax.Array, mode: Mode) -> Activation:
+        """This layer and a ReLU after it, for a `Conv` to apply to `x`."""
         shape = x.shape[-1:]
         scale = self.param(
             "scale", nn.initializers.constant(self.initial_scale), shape, jnp.float32
@@ -73,18 +85,18 @@ class BatchNorm(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, shape, jnp.float32)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape, jnp.float32)
         running_var = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)
-        wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
         mean, var = running_mean.value, running_var.value
         if mode.training:
-            mean, var = _moments(wide, mode.pooled_axes)
+            mean, var = _moments(x, mode.pooled_axes)
             running_mean.value += (1 - _MOMENTUM) * (mean - running_mean.value)
             running_var.value += (1 - _MOMENTUM) * (var - running_var.value)
         gain = scale * jax.lax.rsqrt(var + _EPSILON)
-        return (wide * gain + (bias - mean * gain)).astype(x.dtype)
+        return Activation(gain, bias - mean * gain)
 
 
+@partial(jax.jit, static_argnums=1)
 def _moments(x: jax.Array, pooled_axes: tuple[str, ...]) -> tuple[jax.Array, jax.Array]:
-    axes = range(x.ndim - 1)
+    x, axes = x.astype(jnp.promote_types(x.dtype, jnp.float32)), range(x.ndim - 1)
     mean, square = jax.lax.pmean(jnp.stack([x.mean(axes), (x * x).mean(axes)]), pooled_axes)
     return mean, jnp.maximum(square - mean * mean, 0)
 

@@ -43,8 +43,8 @@ class BasicUnit(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
         y = Conv(self.features, stride=self.stride, name="conv1")(x, mode)
-        y = nn.relu(BatchNorm(name="norm1")(y, mode))
-        y = BatchNorm(name="norm2")(Conv(self.features, name="conv2")(y, mode), mode)
+        y = Conv(self.features, name="conv2")(y, mode, BatchNorm(name="norm1").activation(y, mode))
+        y = BatchNorm(name="norm2")(y, mode)
         return nn.relu(_shortcut(x, mode, self.features, self.stride) + y)
 
 
@@ -65,10 +65,9 @@ class BottleneckUnit(nn.Module):
 def bottleneck(x: jax.Array, mode: Mode, features: int, stride: int, groups: int = 1) -> jax.Array:
     """A bottleneck's branch up to its last convolution, inside a compact module."""
     x = Conv(features // 4, 1, name="conv1")(x, mode)
-    x = nn.relu(BatchNorm(name="norm1")(x, mode))
-    x = Conv(features // 4, 3, stride, groups, name="conv2")(x, mode)
-    x = nn.relu(BatchNorm(name="norm2")(x, mode))
-    return Conv(features, 1, name="conv3")(x, mode)
+    activation = BatchNorm(name="norm1").activation(x, mode)
+    x = Conv(features // 4, 3, stride, groups, name="conv2")(x, mode, activation)
+    return Conv(features, 1, name="conv3")(x, mode, BatchNorm(name="norm2").activation(x, mode))
 
 
 def _shortcut(x: jax.Array, mode: Mode, features: int, stride: int) -> jax.Array:
@@ -87,12 +86,15 @@ class PreActUnit(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
-        activated = nn.relu(BatchNorm(name="norm1")(x, mode))
-        y = Conv(self.features, stride=self.stride, name="conv1")(activated, mode)
-        y = Conv(self.features, name="conv2")(nn.relu(BatchNorm(name="norm2")(y, mode)), mode)
+        norm, conv = BatchNorm(name="norm1"), Conv(self.features, stride=self.stride, name="conv1")
         if self.stride > 1 or x.shape[-1] != self.features:
+            activated = nn.relu(norm(x, mode))
             x = Conv(self.features, 1, self.stride, name="shortcut")(activated, mode)
-        return x + y
+            y = conv(activated, mode)
+        else:
+            y = conv(x, mode, norm.activation(x, mode))
+        activation = BatchNorm(name="norm2").activation(y, mode)
+        return x + Conv(self.features, name="conv2")(y, mode, activation)
 
 
 def wide_resnet(num_classes: int, *, depth: int, width: int) -> tuple[Stage, ...]:

@@ -4,13 +4,11 @@ Each 4x4 tile of the output takes 36 products for each pair of channels, where t
 144. The result differs by rounding: about 1e-5 of its largest value, in float32.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-
-from mdajax.models.chunks import in_chunks
 
 _TILE = 4
 _OF_INPUT = np.array(
@@ -29,7 +27,6 @@ _OF_KERNEL = (
 _OF_OUTPUT = np.array(
     [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 )
-_CHUNK_VALUES = 2**17
 _MIN_CHANNELS = 32
 
 
@@ -45,37 +42,26 @@ def pays(x: jax.Array, kernel: jax.Array, stride: int) -> bool:
     )
 
 
-def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """[B, H, W, I] by [3, 3, I, O], padded by one."""
+def forward(kernel: jax.Array) -> Callable[[jax.Array], jax.Array]:
+    """The convolution by this [3, 3, I, O] kernel."""
     weights = _kernel_points(kernel)
-
-    def of_chunk(x: jax.Array) -> tuple[jax.Array, tuple[()]]:
-        return _to_pixels(_to_points(x, _OF_INPUT) @ weights, x.shape), ()
-
-    return in_chunks(of_chunk, _chunk_size(x, kernel), x)[0]
+    return lambda x: _to_pixels(_to_points(x, _OF_INPUT) @ weights, x.shape)
 
 
-def gradients(x: jax.Array, kernel: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Those of `convolve`, by its input and by its kernel.
+def backward(kernel: jax.Array) -> tuple[Callable, Callable]:
+    """A function from `x, dy` to `dx, sums`, and one from the sums to the kernel's gradient.
 
-    The first is `dy` convolved with the reversed kernel. Pulling `x` back through that convolution
-    gives the second, and so both share one transform of `dy`.
+    `dx` is `dy` convolved with the reversed kernel. Pulling `x` back through that convolution
+    gives the sums, and so both share one transform of `dy`.
     """
     weights, to_kernel = jax.vjp(lambda k: _kernel_points(k[::-1, ::-1].swapaxes(2, 3)), kernel)
 
-    def of_chunk(x: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def gradients(x: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
         points = _to_points(dy, _OF_INPUT)
-        dweights = jnp.einsum("pto,pti->poi", points, _to_points(x, _OF_OUTPUT.T))
-        return _to_pixels(points @ weights, x.shape), dweights
+        sums = jnp.einsum("pto,pti->poi", points, _to_points(x, _OF_OUTPUT.T))
+        return _to_pixels(points @ weights, x.shape), sums
 
-    dx, dweights = in_chunks(of_chunk, _chunk_size(x, kernel), x, dy)
-    return dx, to_kernel(dweights)[0]
-
-
-def _chunk_size(x: jax.Array, kernel: jax.Array) -> int:
-    # A chunk reads all the weights, so a large kernel needs a large chunk.
-    values = max(_CHUNK_VALUES, 4 * kernel.size)
-    return values // (x.shape[1] * x.shape[2] * max(kernel.shape[2:]))
+    return gradients, lambda sums: to_kernel(sums)[0]
 
 
 def _kernel_points(kernel: jax.Array) -> jax.Array:
@@ -107,9 +93,20 @@ def _to_pixels(points: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 
 def _combined(matrix: np.ndarray, arrays: Sequence[jax.Array]) -> list[jax.Array]:
-    """`matrix @ arrays`, written out so that its zeros cost nothing."""
-    rows = ([w * a for w, a in zip(row, arrays, strict=True) if w] for row in matrix.tolist())
-    return [sum(terms[1:], terms[0]) for terms in rows]
+    """`matrix @ arrays`, written out so that its zeros and ones cost nothing."""
+
+    def of_row(row: list[int]) -> jax.Array:
+        terms = [
+            (w < 0, a if abs(w) == 1 else abs(w) * a) for w, a in zip(row, arrays, strict=True) if w
+        ]
+        (_, total), *others = sorted(
+            terms, key=lambda term: term[0]
+        )  # Each row has a positive one.
+        for is_negative, term in others:
+            total = total - term if is_negative else total + term
+        return total
+
+    return [of_row(row) for row in matrix.tolist()]
 
 
 def _apart(x: jax.Array) -> jax.Array:

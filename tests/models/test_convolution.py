@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from mdajax.models.convolution import _plain, convolve, convolve_for_training
+from mdajax.models.convolution import Activation, convolve, convolve_for_training
 
 
 @pytest.mark.parametrize(
@@ -23,21 +23,28 @@ from mdajax.models.convolution import _plain, convolve, convolve_for_training
         ((6, 90, 80, 2), 3, 1),  # Several chunks.
     ],
 )
-def test_values_and_gradients_equal_those_of_the_plain_convolution(shape, size, stride):
+@pytest.mark.parametrize("activated", [False, True])
+def test_values_and_gradients_equal_those_of_the_plain_convolution(shape, size, stride, activated):
     random = np.random.RandomState(0)
     views, kernel = random.randn(2, *shape), random.randn(size, size, shape[-1], shape[-1] + 1)
+    activation = Activation(*random.randn(2, shape[-1])) if activated else None
+
+    def reference(x, activation, kernel, stride):
+        x = jax.nn.relu(x * activation.gain + activation.offset) if activation else x
+        padding, layout = [(size // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(x, kernel, [stride] * 2, padding, None, None, layout)
 
     def gradients(conv):
-        def objective(views, kernel):
-            return (jax.vmap(lambda x: conv(x, kernel, stride))(views) ** 4).mean()
+        def objective(views, activation, kernel):
+            return (jax.vmap(lambda x: conv(x, activation, kernel, stride))(views) ** 4).mean()
 
-        return jax.jit(jax.value_and_grad(objective, (0, 1)))(views, kernel)
+        return jax.jit(jax.value_and_grad(objective, (0, 1, 2)))(views, activation, kernel)
 
-    ours, plain = (jax.tree.leaves(gradients(conv)) for conv in (convolve_for_training, _plain))
+    ours, plain = (jax.tree.leaves(gradients(conv)) for conv in (convolve_for_training, reference))
     for actual, expected in zip(ours, plain, strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-4 * np.abs(expected).max())
 
 
 def test_padding_is_symmetric_at_stride_two():
-    counts = convolve(np.ones((1, 4, 4, 1)), np.ones((3, 3, 1, 1)), 2)
+    counts = convolve(np.ones((1, 4, 4, 1)), None, np.ones((3, 3, 1, 1)), 2)
     np.testing.assert_array_equal(counts[0, :, :, 0], [[4, 6], [6, 9]])
