@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from mdajax.experiments.views import register_augmentation
     from mdajax.inference.export import export_model
     from mdajax.inference.saved_model import load_model
+    from mdajax.lanes import use_every_core
     from mdajax.losses import multi_da_loss, view_fit
     from mdajax.models import layers
     from mdajax.models.backbones import register_backbone
@@ -45,12 +46,14 @@ __all__ = [
     "register_backbone",
     "register_data",
     "train_and_evaluate",
+    "use_every_core",
     "view_fit",
 ]
 
 _MODULES = {"augment": "augment", "layers": "models.layers"}
 _NAMES_BY_MODULE = {
     "beta": ("BetaSchedule", "BetaState", "adaptive_beta", "fixed_beta", "linear_beta"),
+    "lanes": ("use_every_core",),
     "losses": ("multi_da_loss", "view_fit"),
     "data.sources": ("load_dataset", "register_data"),
     "models.backbones": ("register_backbone",),

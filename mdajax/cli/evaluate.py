@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model
-from mdajax.cli.process import use_every_core
 from mdajax.files import write_json
+from mdajax.lanes import use_every_core
 
 _MAX_IMAGE_SIZE = 2048
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from tqdm import tqdm
 
 from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model
-from mdajax.cli.process import use_every_core
 from mdajax.errors import RunFailed, UserError
 from mdajax.files import write_atomically
+from mdajax.lanes import use_every_core
 
 
 def run(arguments: Sequence[str]) -> None:

@@ -1,9 +1,6 @@
 """Process-wide settings. A command may make them; the library never does."""
 
-import contextlib
-import os
 import re
-import sys
 import warnings
 
 import jax
@@ -11,9 +8,6 @@ import platformdirs
 from absl import logging
 
 from mdajax.errors import UserError
-
-_MAX_LANES = 8  # Each keeps a copy of the train state.
-_TIMEOUTS, _FOREVER = ("warn_stuck", "terminate"), 10**9
 
 
 def prepare_process() -> None:
@@ -30,26 +24,6 @@ def _cache_compilations() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # A cache that is read-only or half-written costs a compilation and nothing else.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-
-
-def use_every_core(batch_size: int = 0) -> None:
-    """Splits a CPU into as many lanes as share any batch evenly, unless JAX is set up already.
-
-    XLA's threads share a small operation badly. Lanes meet only where BatchNorm pools.
-    """
-    flags = os.environ.get("XLA_FLAGS", "")
-    is_chosen = jax.config.jax_num_cpu_devices > 0 or "device_count" in flags  # type: ignore[attr-defined]
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    lanes = max(n for n in range(1, min(cores, _MAX_LANES) + 1) if batch_size % n == 0)
-    if is_chosen or lanes == 1:
-        return
-    from mdajax.training import devices
-
-    with contextlib.suppress(RuntimeError):  # A config file has started JAX.
-        devices.split_cpu(lanes)
-        # Otherwise XLA ends the process if one lane waits 40 seconds, as it does after Ctrl-Z.
-        waits = (f"--xla_cpu_collective_call_{w}_timeout_seconds={_FOREVER}" for w in _TIMEOUTS)
-        os.environ["XLA_FLAGS"] = " ".join([*waits, flags])
 
 
 def join_cluster() -> None:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import mdajax
 from mdajax.cli.flags import Parser, add_config_flags, overridden_config
-from mdajax.cli.process import join_cluster, join_hosts, use_every_core
+from mdajax.cli.process import join_cluster, join_hosts
+from mdajax.lanes import use_every_core
 
 
 def run(arguments: Sequence[str]) -> None:

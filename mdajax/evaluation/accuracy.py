@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mdajax import lanes
 from mdajax.data.dataset import Examples
 from mdajax.data.pictures import Framing
 from mdajax.data.streams import centre_crops
@@ -52,7 +53,7 @@ def evaluator(model: nn.Module, batch_size: int) -> Evaluator:
 
     The function that it returns takes replicated variables.
     """
-    model, batch_size = model.clone(dtype=jnp.float32), batch_size + -batch_size % devices.lanes()
+    model, batch_size = model.clone(dtype=jnp.float32), batch_size + -batch_size % lanes.count()
 
     @devices.spread
     def classify(variables: Variables, images: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -1,6 +1,7 @@
 """The layers that backbones are made of. Each computes in its input's precision."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -11,7 +12,6 @@ import jax.numpy as jnp
 from mdajax.models.convolution import Activation, convolve, convolve_for_training
 
 _MOMENTUM, _EPSILON = 0.9, 1e-5
-_HE_FAN_OUT = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
 _UNIFORM_FAN_IN = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 
@@ -50,7 +50,7 @@ class Conv(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode, activation: Activation | None = None) -> jax.Array:
         shape = self.size, self.size, x.shape[-1] // self.groups, self.features
-        kernel = self.param("kernel", _HE_FAN_OUT, shape, jnp.float32).astype(x.dtype)
+        kernel = self.param("kernel", _he_fan_out, shape).astype(x.dtype)
         apply = convolve_for_training if mode.training else convolve
         if self.groups == 1:
             return apply(x, activation, kernel, self.stride)
@@ -60,6 +60,18 @@ class Conv(nn.Module):
             return apply(*own, self.stride)
 
         return jnp.concatenate([of_group(i) for i in range(self.groups)], -1)
+
+
+def _he_fan_out(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    # Few sizes are drawn, as compiling the draw for each shape would take seconds in all.
+    drawn = next(size for size in (4**n for n in range(9, 32)) if size >= math.prod(shape))
+    return _as_kernel(jax.random.normal(key, (drawn,), jnp.float32), shape)
+
+
+@partial(jax.jit, static_argnums=1)
+def _as_kernel(normal: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    fan_out = math.prod(shape) // shape[-2]
+    return normal[: math.prod(shape)].reshape(shape) * math.sqrt(2 / fan_out)
 
 
 class BatchNorm(nn.Module):

@@ -12,7 +12,6 @@ import numpy as np
 from PIL import Image
 
 from mdajax.data.dataset import Examples
-from mdajax.reporting import charts
 from mdajax.reporting.grids import encode
 
 _MISTAKES, _PAIRS, _THUMBNAIL_SIDE = 24, 15, 200
@@ -47,6 +46,8 @@ class _ClassRow(NamedTuple):
 
 def render(report: Report) -> bytes:
     """The page. Every name on it is escaped."""
+    from mdajax.reporting import charts  # Not before training, which Matplotlib would delay.
+
     labels, answers, count = report.examples.labels, report.answers, len(report.class_names)
     pairs = collections.Counter(zip(labels.tolist(), answers.tolist(), strict=True))
     confused = [(pair, n) for pair, n in pairs.most_common() if pair[0] != pair[1]]

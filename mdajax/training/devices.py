@@ -2,8 +2,7 @@
 
 An array on the devices has one leading row for each of this host's devices.
 
-A CPU may be split into *lanes*, which JAX sees as devices. They count as one device here: all get
-the same batch and draw the same views, and share out only the network's work.
+A CPU's lanes count as one device here: all get the same batch and draw the same views.
 """
 
 import pickle
@@ -14,31 +13,16 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from mdajax import lanes
 from mdajax.errors import UserError
-
-AXIS = "devices"
+from mdajax.lanes import AXIS
 
 Tree = TypeVar("Tree")
 
 
-_cpu_lanes = 1
-
-
-def split_cpu(lanes: int) -> None:
-    """Gives the process this many lanes, if it turns out to run on a CPU. JAX must be unstarted."""
-    global _cpu_lanes
-    jax.config.update("jax_num_cpu_devices", lanes)
-    _cpu_lanes = lanes
-
-
-def lanes() -> int:
-    """How many lanes each device has."""
-    return _cpu_lanes if platform() == "cpu" else 1
-
-
 def count() -> int:
     """How many devices share a batch."""
-    return jax.device_count() // lanes()
+    return jax.device_count() // lanes.count()
 
 
 def platform() -> str:
@@ -69,7 +53,7 @@ def gather(array: jax.Array) -> jax.Array:
 
 def own_key(key: jax.Array) -> jax.Array:
     """Inside a spread function: a key that differs on each device."""
-    return jax.random.fold_in(key, jax.lax.axis_index(AXIS) // lanes())
+    return jax.random.fold_in(key, jax.lax.axis_index(AXIS) // lanes.count())
 
 
 def in_lanes(
@@ -82,8 +66,8 @@ def in_lanes(
     `network(images, key)` gives [..., B, C] logits, which are joined again, and anything else,
     which is not. Gradients come out right once `mean` has averaged them.
     """
-    size, left_over = divmod(images.shape[-4], lanes())
-    if lanes() == 1 or left_over:
+    size, left_over = divmod(images.shape[-4], lanes.count())
+    if lanes.count() == 1 or left_over:
         return network(images, key)
     lane = jax.lax.axis_index(AXIS)
     own = jax.lax.dynamic_slice_in_dim(images, lane * size, size, images.ndim - 4)
@@ -105,7 +89,7 @@ def shard(tree: Any) -> Any:
 
 def deal(tree: Any) -> Any:
     """A training batch: a share for each device, and all of that for each of its lanes."""
-    return replicate(tree) if lanes() > 1 else shard(tree)
+    return replicate(tree) if lanes.count() > 1 else shard(tree)
 
 
 def unreplicate(tree: Any) -> Any:

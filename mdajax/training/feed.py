@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from mdajax import lanes
 from mdajax.data.dataset import Examples
 from mdajax.data.order import view_rows
 from mdajax.data.pictures import Framing
@@ -33,7 +34,7 @@ def training_batches(
     if fits and framing == Framing(framing.size):
         whole = decode_all(examples, framing)
         rows = (view_rows(len(whole), batch_size, seed, step, sources)[share] for step in steps)
-        if devices.lanes() == 1:  # Lanes would each hold a copy.
+        if lanes.count() == 1:  # Lanes would each hold a copy.
             images, labels = devices.replicate((whole.images, whole.labels))
             return (Batch(images, labels, devices.shard(own)) for own in rows)
         return (_sent(np.asarray(whole.images)[own], whole.labels[own]) for own in rows)

@@ -59,6 +59,8 @@ def train(
         for step, batch in enumerate(itertools.chain([first], batches), done + 1):
             state, metrics = advance(state, batch, step - 1)
             meter.add(step, metrics)
+            if step == done + 1:  # Show the first step as soon as it ends.
+                meter.report()
             overdue = 0 < cadence.save_every_seconds < time.monotonic() - saved_at
             signal, save = _agree(step, max(signals, default=0), overdue)
             stopping = signal or step == cadence.steps
@@ -119,16 +121,16 @@ class _Meter:
         self._since = time.perf_counter()
 
     def add(self, step: int, metrics: Metrics) -> None:
-        self._report()
+        self.report()
         self._pending = step, metrics
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        self._report()
+        self.report()
         yield
         self._since = time.perf_counter()
 
-    def _report(self) -> None:
+    def report(self) -> None:
         if self._pending:
             step, metrics = self._pending[0], devices.unreplicate(self._pending[1])
             now = time.perf_counter()

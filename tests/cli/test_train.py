@@ -120,7 +120,7 @@ def test_the_quickstart_reaches_eighty_percent(tmp_path):
 def test_lanes_change_a_run_by_rounding_only(cifar_dir, tmp_path):
     program = (
         "import os, sys; del os.environ['JAX_NUM_CPU_DEVICES'];"
-        "from mdajax.training import devices; devices.split_cpu(int(sys.argv.pop(1)));"
+        "from mdajax import lanes; lanes.split_cpu(int(sys.argv.pop(1)));"
         "from mdajax.cli.commands import main; sys.exit(main(sys.argv[1:]))"
     )
     settings = {"augmentations": "mixup,teachaugment", "steps": 2, "model.shared_blocks": 3}

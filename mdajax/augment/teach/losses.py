@@ -1,15 +1,18 @@
 """The terms of TeachAugment's objective that are not plain cross-entropy."""
 
+from typing import Any
+
 import chex
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from mdajax import lanes
 from mdajax.augment.teach.sorting import sort_rows
 from mdajax.checks import check_labels, check_range
 
-# Positions sorted at a time, so that their projections stay small.
-_CHUNK_POSITIONS = 32
+# Projections sorted at a time: a CPU keeps them in its cache, and an accelerator needs many.
+_CPU_CHUNK_VALUES, _CHUNK_VALUES = 2**16, 2**22
 
 
 def adversarial_loss(
@@ -59,15 +62,34 @@ def sliced_wasserstein(
     directions = jax.random.normal(key, (channels, num_directions), jnp.float32)
     directions /= jnp.linalg.norm(directions, axis=0)
 
-    def in_chunks(batch: jax.Array) -> jax.Array:
-        # The zeros that fill the last chunk are equal in both batches, so they add nothing.
-        positions = jnp.asarray(batch, jnp.float32).reshape(count, -1, channels)
-        padded = jnp.pad(positions, ((0, 0), (0, -(height * width) % _CHUNK_POSITIONS), (0, 0)))
-        return padded.reshape(count, -1, _CHUNK_POSITIONS, channels).swapaxes(0, 1)
+    def of_chunk(pair: tuple[jax.Array, jax.Array]) -> jax.Array:
+        return _squared_distance(directions, *pair)
 
-    def squared_distance(pair: tuple[jax.Array, jax.Array]) -> jax.Array:
-        ours, theirs = (sort_rows((chunk @ directions).reshape(count, -1)) for chunk in pair)
-        return jnp.square(ours - theirs).sum()
+    def in_chunks(values: int) -> jax.Array:
+        size = max(1, min(values // (count * num_directions), height * width))
+        return lanes.map_rows(of_chunk, (_chunks(images, size), _chunks(others, size))).sum()
 
-    total = jax.lax.map(squared_distance, (in_chunks(images), in_chunks(others))).sum()
+    total = jax.lax.platform_dependent(
+        cpu=lambda: in_chunks(_CPU_CHUNK_VALUES), default=lambda: in_chunks(_CHUNK_VALUES)
+    )
     return total / count / (height * width * num_directions)
+
+
+def _chunks(images: jax.Array, size: int) -> jax.Array:
+    """[chunks, B, size, 3] colours. The zeros that fill the last chunk add no distance."""
+    colours = jnp.asarray(images, jnp.float32).reshape(len(images), -1, images.shape[-1])
+    padded = jnp.pad(colours, ((0, 0), (0, -colours.shape[1] % size), (0, 0)))
+    return padded.reshape(len(images), -1, size, images.shape[-1]).swapaxes(0, 1)
+
+
+@jax.custom_jvp
+def _squared_distance(directions: jax.Array, *pair: jax.Array) -> jax.Array:
+    ours, theirs = (sort_rows((chunk @ directions).reshape(len(chunk), -1)) for chunk in pair)
+    return jnp.square(ours - theirs).sum()
+
+
+@_squared_distance.defjvp
+def _gradient_at_once(inputs: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """Keeps the small gradient for the backward pass, in place of all the sorted projections."""
+    value, gradients = jax.value_and_grad(_squared_distance.fun, (1, 2))(*inputs)
+    return value, jnp.vdot(gradients[0], tangents[1]) + jnp.vdot(gradients[1], tangents[2])

@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from mdajax import lanes
 from mdajax.augment.teach.transforms import recolour, relaxed_gates, warp_bilinear
 
 _NOISE_SIZE, _PIXEL_WIDTH, _IMAGE_WIDTH = 128, 128, 512
@@ -16,8 +17,22 @@ _SLOPE, _DROPOUT = 0.2, 0.8
 _MEAN, _STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
 
 _HE = nn.initializers.variance_scaling(2 / (1 + _SLOPE**2), "fan_out", "normal")
-_hidden = partial(nn.Dense, use_bias=False, kernel_init=_HE)
-_output = partial(nn.Dense, use_bias=False, kernel_init=nn.initializers.zeros, name="output")
+
+
+def _product(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    """`x @ kernel`, image by image: in one product, a CPU would transpose all the pixels."""
+    if x.ndim == 2:
+        return x @ kernel
+    pixels, kernels = (
+        x.reshape(len(x), -1, len(kernel)),
+        jnp.broadcast_to(kernel, (len(x), *kernel.shape)),
+    )
+    return (pixels @ kernels).reshape(*x.shape[:-1], -1)
+
+
+_dense = partial(nn.Dense, use_bias=False, dot_general=_product)
+_hidden = partial(_dense, kernel_init=_HE)
+_output = partial(_dense, kernel_init=nn.initializers.zeros, name="output")
 
 
 def standardise(images: jax.Array) -> jax.Array:
@@ -29,13 +44,15 @@ class _Branch(nn.Module):
     """From a first layer's output: two rounds of BatchNorm, leaky ReLU, dropout and a layer."""
 
     outputs: int
+    pooled_axes: tuple[str, ...] = ()
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         positions = tuple(range(1, x.ndim - 1))
         for i, layer in enumerate([_hidden(x.shape[-1], name="hidden"), _output(self.outputs)]):
             # Over these axes, this is BatchNorm without running statistics.
-            x = nn.LayerNorm(1e-5, reduction_axes=(0, *positions), name=f"norm{i + 1}")(x)
+            axes, mapped = (0, *positions), self.pooled_axes or None
+            x = nn.LayerNorm(1e-5, reduction_axes=axes, axis_name=mapped, name=f"norm{i + 1}")(x)
             x = nn.Dropout(_DROPOUT, positions, deterministic=False)(nn.leaky_relu(x, _SLOPE))
             x = layer(x)
         return x
@@ -53,9 +70,12 @@ class ColourNetwork(nn.Module):
     def __call__(
         self, images: jax.Array, labels: jax.Array, context: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        pixels = _hidden(_PIXEL_WIDTH, name="pixel_input")(standardise(images))
-        pixels += _hidden(_PIXEL_WIDTH, name="label_input")(labels)[:, None, None]
-        by_pixel = _Branch(6, name="pixel")(pixels)
+        def of_rows(rows: jax.Array, pooled_axes: tuple[str, ...]) -> jax.Array:
+            pixels = _hidden(_PIXEL_WIDTH, name="pixel_input")(standardise(rows))
+            pixels += _hidden(_PIXEL_WIDTH, name="label_input")(labels)[:, None, None]
+            return _Branch(6, pooled_axes, name="pixel")(pixels)
+
+        by_pixel = lanes.share_out(of_rows, images, axis=1)
         by_image = _Branch(2, name="image")(_hidden(_IMAGE_WIDTH, name="input")(context))
         change = nn.sigmoid(by_pixel + by_image.repeat(3, -1)[:, None, None]) - 0.5
         change *= _gates(self, labels)[..., None]

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from mdajax import lanes
+
 CHUNK = 8
 
 
@@ -72,7 +74,7 @@ def apply_replayed(
         # One chunk's weights fit a CPU's cache; an accelerator takes all the chunks together.
         chunks = jax.lax.platform_dependent(
             (jax.random.split(key, len(rows)), rows),
-            cpu=lambda chunks: jax.lax.map(augment_chunk, chunks),
+            cpu=lambda chunks: lanes.map_rows(augment_chunk, chunks),
             default=jax.vmap(augment_chunk),
         )
         return chunks.reshape(-1, *images.shape[1:])[:count]

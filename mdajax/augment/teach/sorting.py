@@ -11,7 +11,8 @@ def sort_rows(values: jax.Array) -> jax.Array:
         cpu=_network_order,
         default=lambda values: jnp.argsort(values, axis=0).astype(jnp.int32),
     )
-    return jnp.take_along_axis(values, order, axis=0, mode="promise_in_bounds")
+    places = order * values.shape[1] + jnp.arange(values.shape[1])  # Flat indices gather faster.
+    return values.ravel().at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _network_order(values: jax.Array) -> jax.Array:
