@@ -1,8 +1,13 @@
 """Colour operations on one uint8 [H, W, 3] image, giving the same values as Pillow's."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
+
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def invert(image: jax.Array) -> jax.Array:
@@ -28,10 +33,14 @@ def solarize_add(image: jax.Array, amount: ArrayLike) -> jax.Array:
 
 def autocontrast(image: jax.Array) -> jax.Array:
     """Stretches each channel to the full range. Pillow's rounding error can put it 1 below this."""
-    low, high = (extreme.astype(jnp.float32) for extreme in _channel_extremes(image))
+    rows = _rows(image)
+    low, high = (
+        jnp.tile(extreme(extreme(rows, 0).reshape(-1, 3), 0), image.shape[1])
+        for extreme in (jnp.min, jnp.max)
+    )
     # Half a level keeps exact quotients from being rounded down to the level below.
-    stretched = ((image - low) * 255 + 0.5) / jnp.maximum(high - low, 1)
-    return jnp.where(high > low, _to_uint8(stretched), image)
+    stretched = ((rows - low) * 255.0 + 0.5) / jnp.maximum(high - low, 1)
+    return jnp.where(high > low, _to_uint8(stretched), rows).reshape(image.shape)
 
 
 def equalize(image: jax.Array) -> jax.Array:
@@ -40,7 +49,9 @@ def equalize(image: jax.Array) -> jax.Array:
     below = jnp.cumsum(counts, axis=1) - counts
     step = jnp.where(counts > 0, below, 0).max(axis=1, keepdims=True) // 255
     levels = (below + step // 2) // jnp.maximum(step, 1)
-    return _look_up(image, _to_uint8(jnp.where(step > 0, levels, jnp.arange(256))))
+    # Under `where`, XLA would fuse the division into the look-up, and repeat it for each pixel.
+    tables = _to_uint8(jnp.where(step > 0, levels, jnp.arange(256)))
+    return jax.lax.cond(step.any(), _look_up, lambda image, _: image, image, tables)
 
 
 def brightness(image: jax.Array, factor: ArrayLike) -> jax.Array:
@@ -92,21 +103,23 @@ def _blend(base: ArrayLike, image: jax.Array, factor: ArrayLike) -> jax.Array:
     return _to_uint8(base + jnp.clip(factor * (image - base), -255, 255))
 
 
-def _channel_extremes(image: jax.Array) -> tuple[jax.Array, jax.Array]:
-    # Whole rows first: that reduction vectorises, where one over three channels does not.
-    return image.min(axis=0).min(axis=0), image.max(axis=0).max(axis=0)
+def _rows(image: jax.Array) -> jax.Array:
+    """[H, W * 3]: a CPU vectorises work along these rows, but not along three channels."""
+    return image.reshape(len(image), -1)
 
 
 def _histograms(image: jax.Array) -> jax.Array:
-    return jnp.zeros(3 * 256, jnp.int32).at[_table_index(image)].add(1).reshape(3, 256)
+    return (
+        jnp.zeros(3 * 256, jnp.int32).at[_table_index(image)].add(1, **_IN_BOUNDS).reshape(3, 256)
+    )
 
 
 def _look_up(image: jax.Array, tables: jax.Array) -> jax.Array:
-    return jnp.take(tables.ravel(), _table_index(image), mode="clip")
+    return tables.ravel().at[_table_index(image)].get(**_IN_BOUNDS).reshape(image.shape)
 
 
 def _table_index(image: jax.Array) -> jax.Array:
-    return image.astype(jnp.int32) + 256 * jnp.arange(3)
+    return (_rows(image) + np.tile(np.int32([0, 256, 512]), image.shape[1])).ravel()
 
 
 def _whole(amount: ArrayLike) -> jax.Array:

@@ -173,7 +173,7 @@ def _augmix(key: jax.Array, images: jax.Array, severity: ArrayLike, width: int) 
     chains = _in_turn(chains, _only(is_used, choices), tuple(table)).reshape(width, *images.shape)
     # Exponentials over their sum are Dirichlet(1, ..., 1).
     weights = jax.random.exponential(weight_key, (width, len(images), 1, 1, 1)) + 1e-12
-    mixed = (weights / weights.sum(0) * chains).sum(0)
+    mixed = sum(weights / weights.sum(0) * chains)  # `.sum(0)` is ten times slower on a CPU.
     share = jax.random.uniform(share_key, (len(images), 1, 1, 1))
     return (images + share * (mixed - images)).clip(0, 1).astype(images.dtype)
 

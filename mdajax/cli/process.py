@@ -1,5 +1,6 @@
 """Process-wide settings. A command may make them; the library never does."""
 
+import gc
 import re
 import warnings
 
@@ -14,6 +15,7 @@ def prepare_process() -> None:
     """Quietens libraries, and keeps compiled programs between runs."""
     logging.set_verbosity(logging.ERROR)
     warnings.filterwarnings("ignore", module="PIL")  # Odd metadata, or a large but allowed size.
+    gc.set_threshold(200_000)  # Tracing makes millions of objects, and few cycles.
     _cache_compilations()
 
 

@@ -124,11 +124,14 @@ def test_lanes_change_a_run_by_rounding_only(cifar_dir, tmp_path):
         "from mdajax.cli.commands import main; sys.exit(main(sys.argv[1:]))"
     )
     settings = {"augmentations": "mixup,teachaugment", "steps": 2, "model.shared_blocks": 3}
+    settings |= {"teachaugment.n_inner": 1, "teachaugment.snapshot_share": 1e-9}  # Step 2 replays.
     flags, models = small_flags(cifar_dir, settings), []
     for lanes in 1, 2:
         folder = tmp_path / str(lanes)
         outcome = run_python("-c", program, lanes, "train", *flags, f"--workdir={folder}")
         assert outcome.returncode == 0, outcome.stderr
         first, second, _ = read_metrics(folder)
-        models.append((load_model(folder).variables, first["fit"], second["view1/teacher_loss"]))
+        terms = {name: value for name, value in second.items() if name.startswith("view1/")}
+        assert terms["view1/colour_loss"] > 0
+        models.append((load_model(folder).variables, first["fit"], second["fit"], terms))
     chex.assert_trees_all_close(*models, atol=2e-4)
