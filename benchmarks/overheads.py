@@ -1,6 +1,6 @@
-"""Times what surrounds training: imports, start-up, reading data, evaluation and checkpoints.
+"""Times what surrounds training: imports, start-up, evaluation and checkpoints.
 
-python benchmarks/overheads.py PHOTOS --data-dir=CIFAR_DIR
+python benchmarks/overheads.py --data-dir=CIFAR_DIR
 """
 
 import argparse
@@ -42,10 +42,6 @@ def in_processes(args):
                 f"Start to the end of WRN-28-2's first step, {state} cache",
                 *start_up(args, cache),
             )
-    sources = {"fashion_mini": "", "cifar100": args.data_dir, "folder": args.photos}
-    for name, place in [*sources.items(), *(source.split("=", 1) for source in args.sources)]:
-        program = f"import mdajax; mdajax.load_dataset({name!r}, {place!r})"
-        yield f"Import, and open `{name}`", *time_process("-c", program)
 
 
 def in_this_process(args):
@@ -76,10 +72,9 @@ def in_this_process(args):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("photos")
     parser.add_argument("--data-dir", default="")
-    parser.add_argument("--sources", nargs="+", default=[], metavar="NAME=DIR", help="more to open")
     args = parser.parse_args(namespace=argparse.Namespace(data="cifar100"))
+    mdajax.use_every_core()
     heading("Work", "Seconds", "Peak GiB")
     for name, seconds, memory in in_processes(args):
         row(name, f"{seconds:.1f}", f"{memory:.1f}")

@@ -28,7 +28,8 @@ def cpu_parts(args):
         "functions": ["functions.py"],
         "loader": ["loader.py", *photos],
         "prediction": ["prediction.py", *photos],
-        "overheads": ["overheads.py", *photos, *data],
+        "sources": ["sources.py", *photos, *data],
+        "overheads": ["overheads.py", *data],
     }
 
 
@@ -72,7 +73,7 @@ def main():
         parser.error(f"--only takes {', '.join(parts)}, not {unknown.pop()}")
     parts = {name: parts[name] for name in args.only or parts}
     if any("" in command for command in parts.values()):
-        parser.error("loader, prediction and overheads need --photos")
+        parser.error("loader, prediction and sources need --photos")
     deadline, failed = time.monotonic() + (GPU_SECONDS if args.gpu else 10**6), False
     with args.output.open("a", buffering=1) as output:
 

@@ -119,7 +119,7 @@ def _look_up(image: jax.Array, tables: jax.Array) -> jax.Array:
 
 
 def _table_index(image: jax.Array) -> jax.Array:
-    return (_rows(image) + np.tile(np.int32([0, 256, 512]), image.shape[1])).ravel()
+    return jnp.ravel(_rows(image) + np.tile(256 * np.arange(3, dtype=np.int32), image.shape[1]))
 
 
 def _whole(amount: ArrayLike) -> jax.Array:

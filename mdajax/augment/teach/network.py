@@ -51,7 +51,7 @@ class _Branch(nn.Module):
         positions = tuple(range(1, x.ndim - 1))
         for i, layer in enumerate([_hidden(x.shape[-1], name="hidden"), _output(self.outputs)]):
             # Over these axes, this is BatchNorm without running statistics.
-            axes, mapped = (0, *positions), self.pooled_axes or None
+            axes, mapped = (0, *positions), next(iter(self.pooled_axes), None)
             x = nn.LayerNorm(1e-5, reduction_axes=axes, axis_name=mapped, name=f"norm{i + 1}")(x)
             x = nn.Dropout(_DROPOUT, positions, deterministic=False)(nn.leaky_relu(x, _SLOPE))
             x = layer(x)
