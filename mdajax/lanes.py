@@ -7,7 +7,8 @@ import contextlib
 import contextvars
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -26,20 +27,21 @@ _XLA_FLAGS = (
 )
 
 _cpu_lanes = 1
-_is_shared_out = contextvars.ContextVar("is_shared_out", default=False)
+# While tracing: how many rows the lanes share, or 0 while each works on something else.
+_shared_rows = contextvars.ContextVar[int | None]("shared_rows", default=None)
 
 
-def use_every_core(batch_size: int = 0) -> None:
+def use_every_core() -> None:
     """Sets this process up to train fast on a CPU, as the commands do. Call it before using JAX.
 
-    JAX then sees a CPU device for each core, up to eight, and as many as divide `batch_size`.
+    JAX then sees a CPU device for each core, up to eight.
     This changes nothing once JAX has started, and keeps a number of CPU devices that you chose.
     """
     flags = os.environ.get("XLA_FLAGS", "")
     os.environ["XLA_FLAGS"] = " ".join([*_XLA_FLAGS, flags])
     is_chosen = jax.config.jax_num_cpu_devices > 0 or "device_count" in flags  # type: ignore[attr-defined]
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    lanes = max(n for n in range(1, min(cores, _MAX_LANES) + 1) if batch_size % n == 0)
+    lanes = min(cores, _MAX_LANES)
     if lanes > 1 and not is_chosen:
         with contextlib.suppress(RuntimeError):  # JAX has started.
             split_cpu(lanes)
@@ -58,34 +60,69 @@ def count() -> int:
 
 
 def share_out(
-    function: Callable[[Any, tuple[str, ...]], jax.Array], inputs: Any, axis: int = 0
-) -> jax.Array:
-    """`function(inputs, pooled_axes)`, with each lane taking a part of `axis` and the parts joined.
+    function: Callable[[jax.Array], tuple[jax.Array, Any]],
+    rows: jax.Array,
+    axis: int = 0,
+    joined_axis: int = 0,
+) -> tuple[jax.Array, Any]:
+    """`function(rows)`, with each lane taking a part of `axis`. Early rows fill up the last parts.
 
-    The function pools any statistic along that axis over `pooled_axes`. Gradients come out right
-    once they are averaged over the lanes. Outside a step, within another such function, or if the
-    parts would be unequal, nothing is shared out.
+    The function's first result is joined again along `joined_axis`. Within it, `moments` pools
+    over all the rows. Gradients come out right once they are averaged over the lanes. Outside a
+    step, or within `map_rows`, nothing is shared out.
     """
-    size, left_over = divmod(jax.tree.leaves(inputs)[0].shape[axis], count())
     is_in_step = AXIS in jax.sharding.get_abstract_mesh().manual_axes
-    if count() == 1 or left_over or not is_in_step or _is_shared_out.get():
-        return function(inputs, ())
-    start = size * jax.lax.axis_index(AXIS)
-    own = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size, axis), inputs)
-    token = _is_shared_out.set(True)
-    try:
-        part = function(own, (AXIS,))
-    finally:
-        _is_shared_out.reset(token)
-    return jax.lax.all_gather(part, AXIS, axis=axis, tiled=True)
+    if count() == 1 or not is_in_step or _shared_rows.get() is not None:
+        return function(rows)
+    total = rows.shape[axis]
+    with _sharing(total):
+        own = own_rows(-(-total // count())) % total
+        part, others = function(jnp.take(rows, own, axis, mode="clip"))
+    joined = jax.lax.all_gather(part, AXIS, axis=joined_axis, tiled=True)
+    return jax.lax.slice_in_dim(joined, 0, total, axis=joined_axis), others
 
 
 def map_rows(function: Callable[[Any], jax.Array], inputs: Any) -> jax.Array:
     """`jax.lax.map`, shared out."""
-    rows = len(jax.tree.leaves(inputs)[0])
-    filled = jnp.arange(rows + -rows % count()) % rows
 
-    def of_part(own: jax.Array, _: tuple[str, ...]) -> jax.Array:
-        return jax.lax.map(lambda row: function(jax.tree.map(lambda x: x[row], inputs)), own)
+    def of_part(rows: jax.Array) -> tuple[jax.Array, None]:
+        with _sharing(0):
+            return jax.lax.map(lambda i: function(jax.tree.map(lambda x: x[i], inputs)), rows), None
 
-    return share_out(of_part, filled)[:rows]
+    return share_out(of_part, jnp.arange(len(jax.tree.leaves(inputs)[0])))[0]
+
+
+def own_rows(size: int) -> jax.Array:
+    """Where the `size` rows at hand lie among all those that were shared out."""
+    return jnp.arange(size) + (size * jax.lax.axis_index(AXIS) if _shared_rows.get() else 0)
+
+
+def moments(
+    x: jax.Array, pooled_axes: tuple[str, ...] = (), axis: int = 0
+) -> tuple[jax.Array, jax.Array]:
+    """Each channel's mean and variance, also over `pooled_axes` and the lanes that share `axis`."""
+    total, size, weights = _shared_rows.get(), x.shape[axis], None
+    if total and 0 < size * count() - total < count():  # `x` has those rows, and some filler.
+        weights = (own_rows(size) < total) * (size * count() / total)
+        weights = jnp.expand_dims(weights, range(1, x.ndim - axis))
+    return _moments(x, weights, tuple(sorted({*pooled_axes, AXIS})) if total else pooled_axes)
+
+
+@partial(jax.jit, static_argnums=2)
+def _moments(
+    x: jax.Array, weights: jax.Array | None, pooled_axes: tuple[str, ...]
+) -> tuple[jax.Array, jax.Array]:
+    x, axes = x.astype(jnp.promote_types(x.dtype, jnp.float32)), range(x.ndim - 1)
+    counted = x if weights is None else x * weights
+    sums = jnp.stack([counted.mean(axes), (counted * x).mean(axes)])
+    mean, square = jax.lax.pmean(sums, pooled_axes)
+    return mean, jnp.maximum(square - mean * mean, 0)
+
+
+@contextlib.contextmanager
+def _sharing(rows: int) -> Iterator[None]:
+    token = _shared_rows.set(rows)
+    try:
+        yield
+    finally:
+        _shared_rows.reset(token)

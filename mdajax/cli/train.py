@@ -28,5 +28,5 @@ def run(arguments: Sequence[str]) -> None:
     elif flags.distributed:
         join_cluster()
     else:
-        use_every_core(config.batch_size // config.micro_batches)
+        use_every_core()
     mdajax.train_and_evaluate(config, flags.workdir)

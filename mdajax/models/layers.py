@@ -9,7 +9,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from mdajax import lanes
 from mdajax.models.convolution import Activation, convolve, convolve_for_training
+
+#: A random stream that is the same in every lane, where all others differ.
+BY_IMAGE = "by_image"
 
 _MOMENTUM, _EPSILON = 0.9, 1e-5
 _UNIFORM_FAN_IN = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
@@ -99,18 +103,11 @@ class BatchNorm(nn.Module):
         running_var = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)
         mean, var = running_mean.value, running_var.value
         if mode.training:
-            mean, var = _moments(x, mode.pooled_axes)
+            mean, var = lanes.moments(x, mode.pooled_axes)
             running_mean.value += (1 - _MOMENTUM) * (mean - running_mean.value)
             running_var.value += (1 - _MOMENTUM) * (var - running_var.value)
         gain = scale * jax.lax.rsqrt(var + _EPSILON)
         return Activation(gain, bias - mean * gain)
-
-
-@partial(jax.jit, static_argnums=1)
-def _moments(x: jax.Array, pooled_axes: tuple[str, ...]) -> tuple[jax.Array, jax.Array]:
-    x, axes = x.astype(jnp.promote_types(x.dtype, jnp.float32)), range(x.ndim - 1)
-    mean, square = jax.lax.pmean(jnp.stack([x.mean(axes), (x * x).mean(axes)]), pooled_axes)
-    return mean, jnp.maximum(square - mean * mean, 0)
 
 
 def halve(x: jax.Array) -> jax.Array:
@@ -149,5 +146,12 @@ class Classifier(nn.Module):
             x = nn.relu(BatchNorm(name="norm")(x, mode))
         pooled = x.mean((1, 2), dtype=jnp.float32)
         if mode.dropout:
-            pooled = nn.Dropout(mode.dropout, deterministic=False)(pooled)
+            pooled = _dropout(self.make_rng(BY_IMAGE), pooled, mode.dropout)
         return nn.Dense(self.num_classes, kernel_init=self.kernel_init, name="linear")(pooled)
+
+
+def _dropout(key: jax.Array, x: jax.Array, rate: float) -> jax.Array:
+    """Draws by each image's place in the batch, so that the number of lanes changes nothing."""
+    keys = jax.vmap(partial(jax.random.fold_in, key))(lanes.own_rows(len(x)))
+    kept = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - rate, x.shape[1:]))(keys)
+    return kept * x / (1 - rate)

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, path_aware_map
 from jax.typing import DTypeLike
 
-from mdajax.models.layers import Mode, Stage
+from mdajax import lanes
+from mdajax.models.layers import BY_IMAGE, Mode, Stage
 
 #: Flax collections: `params` and `batch_stats`.
 Variables = dict[str, Any]
@@ -84,6 +85,22 @@ class MultiHead(nn.Module):
         return jnp.stack([head(features, mode) for head in heads])
 
 
+def training_pass(
+    model: Network | MultiHead,
+    variables: Mapping[str, Any],
+    images: jax.Array,
+    key: jax.Array,
+    mode: Mode,
+) -> tuple[jax.Array, Any]:
+    """The logits of [B, H, W, 3] images, and the new running statistics."""
+
+    def of_part(images: jax.Array) -> Any:
+        keys = {"params": jax.random.fold_in(key, lanes.own_rows(1)[0]), BY_IMAGE: key}
+        return model.apply(variables, images, mode, rngs=keys, mutable="batch_stats")
+
+    return lanes.share_out(of_part, images, joined_axis=1 if isinstance(model, MultiHead) else 0)
+
+
 def apply_to_views(
     model: MultiHead,
     variables: Mapping[str, Any],
@@ -99,7 +116,7 @@ def apply_to_views(
     """
 
     def apply(images: jax.Array, key: jax.Array) -> tuple[Any, Any]:
-        logits, new = model.apply(variables, images, mode, rngs=key, mutable="batch_stats")
+        logits, new = training_pass(model, variables, images, key, mode)
         stats = new.get("batch_stats", {}), variables.get("batch_stats", {})
         return logits, jax.tree.map(jnp.subtract, *stats)
 

@@ -56,25 +56,6 @@ def own_key(key: jax.Array) -> jax.Array:
     return jax.random.fold_in(key, jax.lax.axis_index(AXIS) // lanes.count())
 
 
-def in_lanes(
-    network: Callable[[jax.Array, jax.Array], tuple[jax.Array, Tree]],
-    images: jax.Array,
-    key: jax.Array,
-) -> tuple[jax.Array, Tree]:
-    """Inside a spread function: each lane runs its part of the [..., B, H, W, 3] images.
-
-    `network(images, key)` gives [..., B, C] logits, which are joined again, and anything else,
-    which is not. Gradients come out right once `mean` has averaged them.
-    """
-    size, left_over = divmod(images.shape[-4], lanes.count())
-    if lanes.count() == 1 or left_over:
-        return network(images, key)
-    lane = jax.lax.axis_index(AXIS)
-    own = jax.lax.dynamic_slice_in_dim(images, lane * size, size, images.ndim - 4)
-    logits, others = network(own, jax.random.fold_in(key, lane))
-    return jax.lax.all_gather(logits, AXIS, axis=logits.ndim - 2, tiled=True), others
-
-
 def replicate(tree: Any) -> Any:
     """Puts a copy of every array on each device."""
     copies = jax.local_device_count()

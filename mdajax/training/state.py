@@ -13,7 +13,7 @@ from mdajax.augment.protocol import Augmenter, Learner
 from mdajax.beta import BetaSchedule, BetaState
 from mdajax.losses import multi_da_loss
 from mdajax.models.layers import Mode
-from mdajax.models.networks import MultiHead, Variables, plain_network, with_stages
+from mdajax.models.networks import MultiHead, Variables, plain_network, training_pass, with_stages
 from mdajax.training import devices
 
 #: From logits, labels and beta to [N, B] losses, as `multi_da_loss`.
@@ -123,11 +123,6 @@ def learner(recipe: Recipe, state: TrainState, view: int, key: jax.Array) -> Lea
     network, variables = plain_network(recipe.model, state.variables, view)
 
     def logits(params: Any, images: jax.Array) -> Any:
-        own = {**variables, "params": params}
-
-        def apply(images: jax.Array, key: jax.Array) -> Any:
-            return network.apply(own, images, recipe.mode, rngs=key, mutable="batch_stats")
-
-        return devices.in_lanes(apply, images, key)[0]
+        return training_pass(network, {**variables, "params": params}, images, key, recipe.mode)[0]
 
     return Learner(variables["params"], logits, state.step, devices.mean)

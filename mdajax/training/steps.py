@@ -1,6 +1,5 @@
 """The two steps, as pure per-device functions: one trains the network, one adapts an augmenter."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -66,10 +65,9 @@ def _accumulate(
 
     def objective(params: Any, images: jax.Array, labels: jax.Array, key: jax.Array) -> Any:
         variables = {**state.variables, "params": _merged(state.params, params)}
-        network = partial(
-            apply_to_views, recipe.model, variables, mode=recipe.mode, pool_views=recipe.pool_views
+        logits, stats = apply_to_views(
+            recipe.model, variables, images, key, recipe.mode, recipe.pool_views
         )
-        logits, stats = devices.in_lanes(network, images, key)
         losses = recipe.loss(logits, labels, state.beta.beta)
         return losses.sum(0).mean(), (stats, losses.mean(1), view_fit(logits, labels).mean(1))
 

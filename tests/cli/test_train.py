@@ -124,9 +124,10 @@ def test_lanes_change_a_run_by_rounding_only(cifar_dir, tmp_path):
         "from mdajax.cli.commands import main; sys.exit(main(sys.argv[1:]))"
     )
     settings = {"augmentations": "mixup,teachaugment", "steps": 2, "model.shared_blocks": 3}
+    settings |= {"batch_size": 10}
     settings |= {"teachaugment.n_inner": 1, "teachaugment.snapshot_share": 1e-9}  # Step 2 replays.
     flags, models = small_flags(cifar_dir, settings), []
-    for lanes in 1, 2:
+    for lanes in 1, 3:  # Which divides neither the batch nor an image.
         folder = tmp_path / str(lanes)
         outcome = run_python("-c", program, lanes, "train", *flags, f"--workdir={folder}")
         assert outcome.returncode == 0, outcome.stderr

@@ -40,19 +40,28 @@ def standardise(images: jax.Array) -> jax.Array:
     return (images - jnp.array(_MEAN)) / jnp.array(_STD)
 
 
+class _Norm(nn.Module):
+    """BatchNorm without running statistics. Lanes share an image's rows."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:], jnp.float32)
+        mean, variance = lanes.moments(x, axis=1)
+        gain = scale * jax.lax.rsqrt(variance + 1e-5)
+        return x * gain + (bias - mean * gain)
+
+
 class _Branch(nn.Module):
     """From a first layer's output: two rounds of BatchNorm, leaky ReLU, dropout and a layer."""
 
     outputs: int
-    pooled_axes: tuple[str, ...] = ()
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         positions = tuple(range(1, x.ndim - 1))
         for i, layer in enumerate([_hidden(x.shape[-1], name="hidden"), _output(self.outputs)]):
-            # Over these axes, this is BatchNorm without running statistics.
-            axes, mapped = (0, *positions), next(iter(self.pooled_axes), None)
-            x = nn.LayerNorm(1e-5, reduction_axes=axes, axis_name=mapped, name=f"norm{i + 1}")(x)
+            x = _Norm(name=f"norm{i + 1}")(x)
             x = nn.Dropout(_DROPOUT, positions, deterministic=False)(nn.leaky_relu(x, _SLOPE))
             x = layer(x)
         return x
@@ -70,12 +79,12 @@ class ColourNetwork(nn.Module):
     def __call__(
         self, images: jax.Array, labels: jax.Array, context: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        def of_rows(rows: jax.Array, pooled_axes: tuple[str, ...]) -> jax.Array:
+        def of_rows(rows: jax.Array) -> tuple[jax.Array, None]:
             pixels = _hidden(_PIXEL_WIDTH, name="pixel_input")(standardise(rows))
             pixels += _hidden(_PIXEL_WIDTH, name="label_input")(labels)[:, None, None]
-            return _Branch(6, pooled_axes, name="pixel")(pixels)
+            return _Branch(6, name="pixel")(pixels), None
 
-        by_pixel = lanes.share_out(of_rows, images, axis=1)
+        by_pixel, _ = lanes.share_out(of_rows, images, axis=1, joined_axis=1)
         by_image = _Branch(2, name="image")(_hidden(_IMAGE_WIDTH, name="input")(context))
         change = nn.sigmoid(by_pixel + by_image.repeat(3, -1)[:, None, None]) - 0.5
         change *= _gates(self, labels)[..., None]
