@@ -110,6 +110,9 @@ class TeachAugment:
         is_due = jnp.logical_and(
             self.snapshot_every, learner.step % max(self.snapshot_every, 1) == 0
         )
+        # Waiting for the new weights puts this write after the step's reads of the replay ring,
+        # which XLA would otherwise copy whole on every step.
+        is_due &= ~jnp.isnan(optax.tree.norm(learner.params))
         return state._replace(
             teacher=self.teacher.follow(state.teacher, learner),
             replay=remember(state.replay, state.params, is_due),
