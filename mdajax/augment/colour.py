@@ -1,13 +1,11 @@
 """Colour operations on one uint8 [H, W, 3] image, giving the same values as Pillow's."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+from mdajax.augment.geometry import IN_BOUNDS
 
 
 def invert(image: jax.Array) -> jax.Array:
@@ -109,13 +107,11 @@ def _rows(image: jax.Array) -> jax.Array:
 
 
 def _histograms(image: jax.Array) -> jax.Array:
-    return (
-        jnp.zeros(3 * 256, jnp.int32).at[_table_index(image)].add(1, **_IN_BOUNDS).reshape(3, 256)
-    )
+    return jnp.zeros(3 * 256, jnp.int32).at[_table_index(image)].add(1, **IN_BOUNDS).reshape(3, 256)
 
 
 def _look_up(image: jax.Array, tables: jax.Array) -> jax.Array:
-    return tables.ravel().at[_table_index(image)].get(**_IN_BOUNDS).reshape(image.shape)
+    return tables.ravel().at[_table_index(image)].get(**IN_BOUNDS).reshape(image.shape)
 
 
 def _table_index(image: jax.Array) -> jax.Array:

@@ -4,11 +4,15 @@ A warp is a [2, 3] matrix that takes an output position (x, y, 1) to its source,
 `Image.transform`. Building the matrix apart from applying it lets all warps share one gather.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 GREY = 128
+#: Options that spare an indexing operation its checks.
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 Size = tuple[int, int]
 

@@ -2,7 +2,8 @@
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.ndimage import map_coordinates
+
+from mdajax.augment.geometry import IN_BOUNDS
 
 _GATE_TEMPERATURE = 0.05
 
@@ -32,12 +33,25 @@ def warp_bilinear(images: jax.Array, changes: jax.Array) -> jax.Array:
     rows, columns = jnp.arange(height)[:, None], jnp.arange(width)
     x, y = (2 * columns + 1) / width - 1, (2 * rows + 1) / height - 1
 
-    def warp_channel(channel: jax.Array, change: jax.Array) -> jax.Array:
+    def warp(image: jax.Array, change: jax.Array) -> jax.Array:
         across, down = (change[i, 0] * x + change[i, 1] * y + change[i, 2] for i in range(2))
-        source = [rows + down * height / 2, columns + across * width / 2]
-        return map_coordinates(channel, source, order=1)
+        # Whole pixels, where `map_coordinates` would gather each channel apart.
+        pixels = jnp.pad(image, ((1, 1), (1, 1), (0, 0))).reshape(-1, image.shape[-1])
+        terms = [
+            (tall * wide)[..., None] * pixels.at[row * (width + 2) + column].get(**IN_BOUNDS)
+            for row, tall in _neighbours(rows + down * height / 2, height)
+            for column, wide in _neighbours(columns + across * width / 2, width)
+        ]
+        return sum(terms[1:], terms[0])
 
-    return jax.vmap(jax.vmap(warp_channel, (2, None), 2))(images, changes)
+    return jax.vmap(warp)(images, changes)
+
+
+def _neighbours(place: jax.Array, side: int) -> list[tuple[jax.Array, jax.Array]]:
+    """The index to each side of a place, counted within a black frame, and its share."""
+    low = jnp.floor(place)
+    shares = 1 - (place - low), place - low
+    return [((low.astype(jnp.int32) + 1 + i).clip(0, side + 1), shares[i]) for i in range(2)]
 
 
 def relaxed_gates(key: jax.Array, logits: jax.Array) -> jax.Array:
