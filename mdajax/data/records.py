@@ -1,11 +1,15 @@
 """Random access to the records in TFRecord and ArrayRecord files, without TensorFlow."""
 
+import functools
 import struct
+import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from mdajax.errors import damaged_file
+
+_MAX_OPEN_FILES = 64
 
 
 class Records(Protocol):
@@ -47,6 +51,10 @@ class ArrayRecords:
 
         self._paths = paths
         self._open = lambda file: ArrayRecordReader(str(paths[file]), "readahead_buffer_size:0")
+        # Opening reads a file's whole index, but a large set has too many files to keep all open.
+        self._kept_open = functools.lru_cache(_MAX_OPEN_FILES)(
+            lambda file: (self._open(file), threading.Lock())
+        )
 
     def scan(self, file: int) -> Iterator[tuple[int, bytes]]:
         reader = self._open(file)
@@ -60,9 +68,6 @@ class ArrayRecords:
                 reader.close()
 
     def read(self, file: int, position: int) -> bytes:
-        # Opened for each read: a large data set has more files than a process may keep open.
-        reader = self._open(file)
-        try:
+        reader, lock = self._kept_open(file)
+        with lock:
             return reader.read([position])[0]
-        finally:
-            reader.close()

@@ -1,16 +1,19 @@
 """Against folders that TFDS itself prepares."""
 
 import io
+import os
 import struct
 
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
-from array_record.python.array_record_module import ArrayRecordReader
+from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 from PIL import Image
 
 from mdajax import UserError, train_and_evaluate
+from mdajax.data.records import ArrayRecords
 from mdajax.data.sources import load_dataset
+from mdajax.data.streams import in_parallel
 from tests.support import small_config
 
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
@@ -115,3 +118,15 @@ def test_images_of_many_sizes_stream_through_a_run(tmp_path):
     assert result["examples_evaluated"] == 7
     assert list(result["accuracy_by_size"]) == ["8", "12"]
     assert result["accuracy"] == 1
+
+
+def test_many_record_files_are_read_with_few_of_them_open(tmp_path):
+    paths = [tmp_path / f"{number}.array_record" for number in range(200)]
+    for path in paths:
+        writer = ArrayRecordWriter(str(path), "group_size:1")
+        writer.write(path.stem.encode())
+        writer.close()
+    records, before = ArrayRecords(paths), len(os.listdir("/dev/fd"))
+    contents = list(in_parallel(lambda i: records.read(i // 2, 0), range(400)))
+    assert contents == [str(i // 2).encode() for i in range(400)]
+    assert len(os.listdir("/dev/fd")) - before < 100
