@@ -1,8 +1,8 @@
 """Against folders that TFDS itself prepares."""
 
 import io
-import os
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -126,7 +126,7 @@ def test_many_record_files_are_read_with_few_of_them_open(tmp_path):
         writer = ArrayRecordWriter(str(path), "group_size:1")
         writer.write(path.stem.encode())
         writer.close()
-    records, before = ArrayRecords(paths), len(os.listdir("/dev/fd"))
+    records, before = ArrayRecords(paths), len(list(Path("/dev/fd").iterdir()))
     contents = list(in_parallel(lambda i: records.read(i // 2, 0), range(400)))
     assert contents == [str(i // 2).encode() for i in range(400)]
-    assert len(os.listdir("/dev/fd")) - before < 100
+    assert len(list(Path("/dev/fd").iterdir())) - before < 100
