@@ -118,7 +118,7 @@ if __name__ == "__main__":
         "--cases",
         "--case",
         nargs="+",
-        default=["wrn10_1:128:30", "wrn16_4:16:10", "wrn28_2:128:4"],
+        default=["wrn10_1:128:30", "wrn16_4:16:10", "wrn16_2:43:10", "wrn28_2:128:4"],
         metavar="MODEL:BATCH:STEPS",
     )
     parser.add_argument(

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from mdajax.models import layers
     from mdajax.models.backbones import register_backbone
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BetaSchedule",
