@@ -19,7 +19,7 @@ AXIS = "mdajax"
 
 _MAX_LANES = 8  # Each keeps a copy of the train state.
 _XLA_FLAGS = (
-    # The default order keeps many operations ready at once, in up to twice the memory.
+    # The default order keeps many operations ready at once, in far more memory.
     "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     # Otherwise XLA ends the process if one lane waits 40 seconds, as it does after Ctrl-Z.
     "--xla_cpu_collective_call_warn_stuck_timeout_seconds=1000000000",
