@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOCK := requirements.lock
+INSTALL := $(BIN)/pip install --quiet --constraint $(LOCK)
+# Built with the locked setuptools, where pip would fetch the newest.
+INSTALL_HERE := $(INSTALL) --use-pep517 --no-build-isolation --editable
 
-.PHONY: quickstart test test-slow lint
+.PHONY: quickstart test test-slow lint upgrade
 
 quickstart: .venv/installed
 	$(BIN)/python -m mdajax.main --config=configs/quickstart.py
@@ -18,13 +22,21 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Locks the newest versions that pyproject.toml admits, for every platform and Python, and tests them.
+upgrade: | $(BIN)/pip
+	$(INSTALL) uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade \
+		--quiet --no-annotate --custom-compile-command "make upgrade" --output-file $(LOCK)
+	$(MAKE) test test-slow
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml setup.py | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+.venv/installed: pyproject.toml setup.py $(LOCK) | $(BIN)/pip
+	$(INSTALL) setuptools
+	$(INSTALL_HERE) .
 	touch $@
 
-.venv/installed-dev: pyproject.toml setup.py | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@ .venv/installed
+.venv/installed-dev: .venv/installed
+	$(INSTALL_HERE) '.[dev]'
+	touch $@

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import PIL
 from PIL import Image
 
 from mdajax.data.cifar import CIFAR10
@@ -21,6 +22,8 @@ from mdajax.models.networks import MultiHead, Normalization
 from mdajax.models.resnets import Stem
 
 DEVICES = 4
+#: Before version 13, Pillow rounded a blend down, so it can be this many levels below ours.
+BLEND_SLACK = int(int(PIL.__version__.split(".")[0]) < 13)
 ROOT = Path(__file__).parents[1]
 NORMALIZATION = Normalization((0.4, 0.5, 0.6), (0.2, 0.25, 0.3))
 

@@ -1,4 +1,4 @@
-"""Colour operations on one uint8 [H, W, 3] image, giving the same values as Pillow's."""
+"""Colour operations on one uint8 [H, W, 3] image, giving the same values as Pillow 13's."""
 
 import jax
 import jax.numpy as jnp
@@ -98,7 +98,7 @@ def _grey(image: jax.Array) -> jax.Array:
 def _blend(base: ArrayLike, image: jax.Array, factor: ArrayLike) -> jax.Array:
     base = jnp.asarray(base, jnp.float32)
     # Clipping here stops a fused multiply-add, which would round differently from Pillow.
-    return _to_uint8(base + jnp.clip(factor * (image - base), -255, 255))
+    return _to_uint8(base + jnp.clip(factor * (image - base), -255, 255) + 0.5)
 
 
 def _rows(image: jax.Array) -> jax.Array:

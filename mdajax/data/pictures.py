@@ -9,10 +9,10 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 
 import numpy as np
-import pi_heif
+import pillow_heif
 from PIL import Image, ImageOps
 
-pi_heif.register_heif_opener()
+pillow_heif.register_heif_opener()
 
 #: What a file must end in to count as an image.
 SUFFIXES = frozenset(

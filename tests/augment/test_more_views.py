@@ -12,6 +12,7 @@ from PIL import Image, ImageEnhance, ImageOps
 from mdajax import augment
 from mdajax.augment import colour, magnitudes
 from mdajax.augment.learned_policies import POLICIES
+from tests.support import BLEND_SLACK
 
 KEY = jax.random.key(0)
 PIXELS = np.random.RandomState(0).randint(40, 200, (20, 24, 3), np.uint8)
@@ -25,8 +26,8 @@ def draws(function, count, pixels=PIXELS, **options):
     return np.round(255 * np.asarray(function(KEY, images, np.ones((count, 1)), **options)[0]))
 
 
-def share_equal(views, picture):
-    return (views == np.asarray(picture)).all((1, 2, 3)).mean()
+def share_equal(views, picture, slack=0):
+    return (np.abs(views - np.asarray(picture)) <= slack).all((1, 2, 3)).mean()
 
 
 def test_trivial_augment_draws_one_of_14_operations_at_one_of_31_levels():
@@ -34,7 +35,7 @@ def test_trivial_augment_draws_one_of_14_operations_at_one_of_31_levels():
     assert share_equal(views, ImageOps.equalize(PICTURE)) == pytest.approx(1 / 14, abs=0.015)
     # Levels 28 to 30 keep two bits.
     assert share_equal(views, ImageOps.posterize(PICTURE, 2)) == pytest.approx(3 / 434, abs=0.004)
-    assert share_equal(views, ImageEnhance.Brightness(PICTURE).enhance(1.99)) > 0
+    assert share_equal(views, ImageEnhance.Brightness(PICTURE).enhance(1.99), BLEND_SLACK) > 0
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from mdajax.augment import operations
 from mdajax.augment.operations import OPERATIONS, Choice, apply_operations
+from tests.support import BLEND_SLACK
 
 GREY, CENTRE = (128, 128, 128), (3, 20)
 FACTORS = 0.1, 0.28, 1.0, 1.18, 1.9
@@ -68,7 +69,8 @@ def test_an_operation_matches_pillow(name, apply, size):
         actual = apply(images, Choice(*(jnp.array([value] * len(images)) for value in choice)))
         expected = np.stack([reference(Image.fromarray(image), amount) for image in images])
         # Pillow's own floating-point error leaves some autocontrast values one level low.
-        np.testing.assert_allclose(np.int32(actual), expected, atol=name == "autocontrast")
+        slack = name == "autocontrast" or (amounts is FACTORS and BLEND_SLACK)
+        np.testing.assert_allclose(np.int32(actual), expected, atol=slack)
 
 
 def test_there_are_sixteen():
