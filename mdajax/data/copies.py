@@ -11,14 +11,14 @@ from PIL import Image
 
 SIDE = 32  # Of the grey thumbnail.
 TINT_SIDE = 4  # Of the two colour planes.
-TREES = 16
-LEAF = 512
-BATCH = 128  # Small enough to stay in the processor's cache.
+TREES = 14
+LEAF = 1024
+BATCH = 64  # Small enough to stay in the processor's cache.
 SUBPIXELS = 32
 MAX_CROP = 5  # In thumbnail pixels, at any one edge.
 MIN_LIKENESS = 0.65
-# Coarse to fine: the blur of each aligning step, and the correlation needed to go on to it.
-STEPS = ((2.5, 0.0), (2.0, 0.9), (1.4, 0.97), (1.0, 0.985))
+# Coarse to fine: the blur and stride of each aligning step, and the correlation it requires.
+STEPS = ((2.5, 3, 0.4), (2.0, 3, 0.88), (1.4, 2, 0.96), (1.0, 2, 0.985))
 
 RAMP = np.linspace(0, 1, SIDE, dtype=np.float32)
 SLOPE = np.gradient(np.eye(SIDE, dtype=np.float32), axis=0)  # Differentiates a column.
@@ -44,12 +44,14 @@ def group_copies(signatures: np.ndarray) -> np.ndarray:
     for _ in range(TREES):
         nearest = [_nearest(leaf, looks[leaf], groups[leaf]) for leaf in _leaves(keys, random)]
         first, second, likeness = map(np.concatenate, zip(*nearest, strict=True))
+        ranked = np.argsort(-likeness, kind="stable")
+        ranked = ranked[(likeness > bar[first])[ranked]]
         same = np.zeros(len(first), bool)
-        for batch in _batches(np.flatnonzero(likeness > bar[first])):
+        for batch in _batches(ranked[_leading(groups[first[ranked]], groups[second[ranked]])]):
             i, j = first[batch], second[batch]
             mirrored = (looks[i, 1] * looks[j, 1]).sum(1) < 0
             same[batch] = _are_copies(signatures[i], signatures[j], mirrored)
-            bar[i] = np.where(same[batch], bar[i], likeness[batch] + 1e-5)
+            bar[i] = np.where(same[batch], bar[i], 0.1 + 0.9 * likeness[batch])
         groups = _joined(groups, first[same], second[same])
     return groups
 
@@ -86,7 +88,9 @@ def _waves(planes: np.ndarray, count: int) -> np.ndarray:
 def _looks(signatures: np.ndarray) -> np.ndarray:
     """Returns unit descriptors [M, 2, D]. Mirroring keeps the first half and negates the second."""
     grey, tints = _planes(signatures)
-    edges = np.hstack([_waves(np.sqrt(np.abs(x)), 4) for x in (SLOPE @ grey, grey @ SLOPE.T)])
+    edges = np.hstack(
+        [_waves(np.sqrt(np.abs(x)), 4) for x in (SLOPE @ grey, grey @ SLOPE.T.copy())]
+    )
     colour = np.hstack([_waves(x, 4) for x in np.hsplit(tints, 2)])
     parts = _unit(_waves(grey, 6), 0.1), _unit(edges, 0.01), 0.8 * _unit(colour, 2)
     halves = [np.hstack([p[..., odd::2].reshape(len(p), -1) for p in parts]) for odd in (0, 1)]
@@ -95,7 +99,7 @@ def _looks(signatures: np.ndarray) -> np.ndarray:
 
 def _leaves(keys: np.ndarray, random: np.random.RandomState) -> list[np.ndarray]:
     """Halves the pictures along random directions until at most LEAF remain together."""
-    leaves = [np.arange(len(keys))]
+    leaves = [random.permutation(len(keys))]  # Shuffled, so that ties fall differently each time.
     while len(leaves[-1]) > LEAF:
         ends = keys[random.randint(len(keys), size=(2, 4))].sum(1)
         heights = keys @ (ends[0] - ends[1])
@@ -113,6 +117,13 @@ def _nearest(leaf: np.ndarray, looks: np.ndarray, groups: np.ndarray) -> tuple[n
     return leaf, leaf[best], likeness[np.arange(len(leaf)), best]
 
 
+def _leading(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Picks the earliest proposal of each group, and just one where two propose each other."""
+    picks = np.unique(first, return_index=True)[1]
+    pairs = np.minimum(first, second).astype(np.int64) << 32 | np.maximum(first, second)
+    return picks[np.unique(pairs[picks], return_index=True)[1]]
+
+
 def _joined(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     from scipy.sparse import coo_array, csgraph  # Slow to import.
 
@@ -121,11 +132,16 @@ def _joined(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.nda
 
 
 @cache
-def _blur(sigma: float, stride: int = 1) -> np.ndarray:
+def _blur(sigma: float, stride: int) -> np.ndarray:
     """Returns the matrix that smooths a column of pixels and keeps one in every `stride`."""
     distances = np.linspace(0, SIDE - 1, SIDE // stride)[:, None] - np.arange(SIDE)
     weights = np.exp(-0.5 * np.square(distances / sigma)).round(6)  # Denormals are slow.
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
+def _blurred(planes: np.ndarray, sigma: float, stride: int = 1) -> np.ndarray:
+    blur = _blur(sigma, stride)
+    return blur @ planes @ blur.T.copy()
 
 
 @cache
@@ -141,11 +157,7 @@ def _cropped(greys: np.ndarray, crops: np.ndarray) -> np.ndarray:
     cut = np.maximum(crops, 0)
     positions = cut[..., :1] * (1 - RAMP) + (SIDE - 1 - cut[..., 1:]) * RAMP
     weights = _lanczos().take(np.rint(positions * SUBPIXELS).astype(int), axis=0)
-    return weights[:, 0] @ greys @ weights[:, 1].mT
-
-
-def _centred(x: np.ndarray) -> np.ndarray:
-    return x - x.mean((1, 2), keepdims=True)
+    return weights[:, 0] @ greys @ weights[:, 1].mT.copy()
 
 
 def _step(a: np.ndarray, b: np.ndarray, blur: np.ndarray) -> np.ndarray:
@@ -164,31 +176,38 @@ def _step(a: np.ndarray, b: np.ndarray, blur: np.ndarray) -> np.ndarray:
 def _aligned(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns which pairs can be aligned, and the two views of what each of those shares."""
     alive, crops, u, v = np.arange(len(a)), np.zeros((len(a), 2, 2)), a, b
-    for sigma, needed in STEPS:
-        blur = _blur(sigma, round(sigma + 0.2))
-        keep = _dot(*(_unit(_centred(blur @ x @ blur.T)) for x in (u, v))) > needed
+    for sigma, stride, needed in STEPS:
+        rough = (_blurred(x, sigma, stride) for x in (u, v))
+        keep = _dot(*(_unit(x - x.mean((1, 2), keepdims=True)) for x in rough)) > needed
         if not keep.any():
             return alive[keep], u[keep], v[keep]
         alive = alive[keep]
-        crops = np.clip(crops[keep] + _step(u[keep], v[keep], blur), -MAX_CROP, MAX_CROP)
+        step = _step(u[keep], v[keep], _blur(sigma, stride))
+        crops = np.clip(crops[keep] + step, -MAX_CROP, MAX_CROP)
         u, v = _cropped(a[alive], crops), _cropped(b[alive], -crops)
     return alive, u, v
 
 
 def _agree(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Tells which aligned thumbnails show the same detail."""
-    fine, wide = _blur(0.7), _blur(2.0)
-    a, b = (_centred(fine @ x @ fine.T) for x in (a, b))
+    """Tells which aligned thumbnails show the same detail, both overall and at every spot."""
+    a, b = _blurred(a, 0.7), _blurred(b, 0.7)
     # Differencing along both axes drops the lines and borders that unrelated pictures share.
     p, q = (np.diff(np.diff(x, axis=1), axis=2) for x in (a, b))
-    return _dot(_unit(p, 3), _unit(q, 3)) > 0.96
+    overall = _dot(_unit(p, 3), _unit(q, 3)) > 0.95  # The floor fails featureless pictures.
+    a, b = a - _blurred(a, 2.0), b - _blurred(b, 2.0)
+    gain = np.sqrt((_dot(a, a) + 1) / (_dot(b, b) + 1))
+    b *= gain[:, None, None]
+    # Resampling errs near strong edges and compression all over, but a new object stands out.
+    error, contrast = np.abs(a - b), np.sqrt(np.minimum(_blurred(a * a, 2.0), _blurred(b * b, 2.0)))
+    allowed = 1 + 0.22 * contrast + 13 * error.mean((1, 2), keepdims=True)
+    return overall & (np.abs(np.log(gain)) < 0.35) & (error < allowed).all((1, 2))
 
 
 def _are_copies(first: np.ndarray, second: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
-    """Tells which pairs of signatures show the same picture."""
-    a, a_tints = _planes(first)
-    b, b_tints = (np.where(mirrored[:, None, None], x[..., ::-1], x) for x in _planes(second))
+    """Tells which pairs of signatures show the same picture in about the same colours."""
+    a, p = _planes(first)
+    b, q = (np.where(mirrored[:, None, None], x[..., ::-1], x) for x in _planes(second))
     alive, a, b = _aligned(a, b)
     same = np.zeros(len(first), bool)
     same[alive] = _agree(a, b)
-    return same
+    return same & (_dot(p - q, p - q) < 0.15 * _dot(p + q, p + q) + 64)
