@@ -11,17 +11,17 @@ from PIL import Image
 
 SIDE = 32  # Of the grey thumbnail.
 TINT_SIDE = 4  # Of the two colour planes.
-TREES = 14
-LEAF = 1024
+TREES = 14  # Each is another chance for two copies to meet in a leaf.
+LEAF = 1024  # The most pictures that are compared all with all.
 BATCH = 64  # Small enough to stay in the processor's cache.
 SUBPIXELS = 32
 MAX_CROP = 5  # In thumbnail pixels, at any one edge.
-MIN_LIKENESS = 0.65
+MIN_LIKENESS = 0.65  # Pairs whose descriptors have a lower cosine are not aligned.
 # Coarse to fine: the blur and stride of each aligning step, and the correlation it requires.
 STEPS = ((2.5, 3, 0.4), (2.0, 3, 0.88), (1.4, 2, 0.96), (1.0, 2, 0.985))
 
 RAMP = np.linspace(0, 1, SIDE, dtype=np.float32)
-SLOPE = np.gradient(np.eye(SIDE, dtype=np.float32), axis=0)  # Differentiates a column.
+SLOPE = np.asarray(np.gradient(np.eye(SIDE, dtype=np.float32), axis=0))  # Differentiates a column.
 
 
 def signature(picture: Image.Image) -> np.ndarray:
@@ -88,6 +88,7 @@ def _waves(planes: np.ndarray, count: int) -> np.ndarray:
 def _looks(signatures: np.ndarray) -> np.ndarray:
     """Returns unit descriptors [M, 2, D]. Mirroring keeps the first half and negates the second."""
     grey, tints = _planes(signatures)
+    # Low frequencies survive a crop but say little, so those of edges and colour are added.
     edges = np.hstack(
         [_waves(np.sqrt(np.abs(x)), 4) for x in (SLOPE @ grey, grey @ SLOPE.T.copy())]
     )
@@ -120,7 +121,7 @@ def _nearest(leaf: np.ndarray, looks: np.ndarray, groups: np.ndarray) -> tuple[n
 def _leading(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Picks the earliest proposal of each group, and just one where two propose each other."""
     picks = np.unique(first, return_index=True)[1]
-    pairs = np.minimum(first, second).astype(np.int64) << 32 | np.maximum(first, second)
+    pairs = np.minimum(first, second) + 1j * np.maximum(first, second)
     return picks[np.unique(pairs[picks], return_index=True)[1]]
 
 
@@ -163,6 +164,7 @@ def _cropped(greys: np.ndarray, crops: np.ndarray) -> np.ndarray:
 def _step(a: np.ndarray, b: np.ndarray, blur: np.ndarray) -> np.ndarray:
     """Returns by Gauss-Newton how much more to cut off the edges of `a` to make it match `b`."""
     mean = (a + b) / 2
+    # Cutting one edge moves the pixels beside it fully, and those at the far edge not at all.
     pulls = blur * (1 - RAMP) @ SLOPE, blur * -RAMP @ SLOPE
     rows, columns = blur @ mean, mean @ blur.T
     moves = [pull @ columns for pull in pulls] + [rows @ pull.T for pull in pulls]
