@@ -112,7 +112,9 @@ def _leaves(keys: np.ndarray, random: np.random.RandomState) -> list[np.ndarray]
 def _nearest(leaf: np.ndarray, looks: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, ...]:
     """Returns the leaf's pictures, the most alike of another group for each, and how alike."""
     even, odd = looks[:, 0], looks[:, 1]
-    likeness = even @ even.T.copy() + np.abs(odd @ odd.T.copy())
+    likeness = odd @ odd.T.copy()
+    np.abs(likeness, out=likeness)  # The better of plain and mirrored.
+    likeness += even @ even.T.copy()
     likeness[groups[:, None] == groups] = 0
     best = likeness.argmax(1)
     return leaf, leaf[best], likeness[np.arange(len(leaf)), best]
@@ -192,11 +194,10 @@ def _aligned(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.n
 
 def _agree(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Tells which aligned thumbnails show the same detail, both overall and at every spot."""
-    a, b = _blurred(a, 0.7), _blurred(b, 0.7)
     # Differencing along both axes drops the lines and borders that unrelated pictures share.
-    p, q = (np.diff(np.diff(x, axis=1), axis=2) for x in (a, b))
-    overall = _dot(_unit(p, 3), _unit(q, 3)) > 0.95  # The floor fails featureless pictures.
-    a, b = a - _blurred(a, 2.0), b - _blurred(b, 2.0)
+    p, q = (np.diff(np.diff(_blurred(x, 1.6), axis=1), axis=2) for x in (a, b))
+    overall = _dot(_unit(p, 0.6), _unit(q, 0.6)) > 0.985  # The floor fails featureless pictures.
+    a, b = (_blurred(x, 0.7) - _blurred(x, 2.1) for x in (a, b))
     gain = np.sqrt((_dot(a, a) + 1) / (_dot(b, b) + 1))
     b *= gain[:, None, None]
     # Resampling errs near strong edges and compression all over, but a new object stands out.
