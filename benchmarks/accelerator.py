@@ -19,8 +19,8 @@ from jax.flatten_util import ravel_pytree
 from timing import heading, row, seconds_per_call
 
 import mdajax
-from mdajax.experiments.build import build_experiment
 from mdajax.models.networks import MultiHead, _Stages
+from mdajax.runs.build import build_experiment
 from mdajax.training import devices
 from mdajax.training.feed import training_batches
 from mdajax.training.state import initial_state
@@ -80,9 +80,8 @@ def agreement(args):
 def variants(args):
     experiment = experiment_for(args)
     recipe, model = experiment.recipe, experiment.recipe.model
-    options = {"batch_size": args.batch, "sources": experiment.sources, "seed": 0}
     train, framing = experiment.dataset.train, experiment.framing
-    batch = next(training_batches(train, framing, steps=range(1), **options))
+    batch = next(training_batches(train, framing, experiment.order, range(1)))
 
     def time_step(recipe, step=train_step, per_call=1, flags=None):
         def call(state, batch):

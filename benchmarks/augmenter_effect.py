@@ -6,7 +6,6 @@ On 1,024 randomly cropped training images, it prints how far each moves the pixe
 target's loss and accuracy without and with it. The picture has the same images under each.
 """
 
-import contextlib
 import json
 import sys
 from pathlib import Path
@@ -18,13 +17,13 @@ from matplotlib.figure import Figure
 
 from mdajax.augment import random_crop
 from mdajax.augment.teach.network import transform
+from mdajax.config.settings import SETTINGS, from_fields, to_fields
 from mdajax.data.streams import decode_all
-from mdajax.experiments.build import build_experiment
-from mdajax.experiments.settings import SETTINGS, from_fields, to_fields
-from mdajax.experiments.teaching import learned_params, sample_grid
 from mdajax.models.layers import Mode
 from mdajax.models.networks import plain_network
-from mdajax.training.checkpoints import Checkpoints
+from mdajax.runs.build import build_experiment
+from mdajax.runs.teaching import learned_params, sample_grid
+from mdajax.training import checkpoints
 from mdajax.training.state import initial_state
 
 
@@ -32,8 +31,7 @@ def open_run(folder):
     saved = to_fields(json.loads((folder / "config.json").read_text()))
     experiment = build_experiment(from_fields({name: saved[name] for name in SETTINGS}))
     initial = initial_state(experiment.recipe, 0, experiment.framing.size)
-    with contextlib.closing(Checkpoints(folder / "checkpoints")) as checkpoints:
-        return experiment, checkpoints.resume(initial).state
+    return experiment, checkpoints.restore(folder / "checkpoints", initial).state
 
 
 def effect(experiment, state, params):

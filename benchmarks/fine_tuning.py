@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 import mdajax
-from mdajax.data.listing import list_classes
+from mdajax.data.imagenet import list_classes
 
 THREE = "trivial_augment,mixup,cutmix"
 WAYS = {
@@ -24,8 +24,8 @@ WAYS = {
 
 
 def link_fold(photos, folder, fold):
-    for name, paths in list_classes(photos).items():
-        for i, path in enumerate(map(Path, paths)):
+    for name, own in list_classes(photos):
+        for i, path in enumerate(map(Path, own.images())):
             link = folder / ("train", "test")[(i + fold) % 2] / name / f"{i}{path.suffix}"
             link.parent.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileExistsError):

@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from torchvision import datasets, transforms
 
-from mdajax.data.folders import label_files
-from mdajax.data.listing import list_classes
-from mdajax.data.pictures import Framing
+from mdajax.data.crops import CropSpec
+from mdajax.data.imagenet import list_classes, unread_files
+from mdajax.data.order import Order
 from mdajax.data.streams import training_crops
 
 WARM_UP = 4
@@ -25,13 +25,12 @@ WARM_UP = 4
 
 def mdajax_batches(args, views):
     classes = list_classes(args.photos)
+    examples = unread_files(classes, [name for name, _ in classes])  # With no cache of pictures.
     return training_crops(
-        label_files(classes, list(classes), args.photos),  # With no cache of decoded pictures.
-        Framing((args.size, args.size), 0.875, 0.08),
-        batch_size=args.batch_size,
+        examples,
+        CropSpec((args.size, args.size), 0.875, 0.08),
+        order=Order(examples.labels, args.batch_size, 0, [0] * views),
         share=range(args.batch_size),
-        sources=[0] * views,
-        seed=0,
         steps=range(WARM_UP + args.steps),
     )
 

@@ -4,7 +4,6 @@ python benchmarks/overheads.py --data-dir=CIFAR_DIR
 """
 
 import argparse
-import contextlib
 import itertools
 import tempfile
 import time
@@ -17,9 +16,8 @@ from training import watch_training
 
 import mdajax
 from mdajax.evaluation.accuracy import evaluator
-from mdajax.experiments.build import build_experiment
-from mdajax.training import devices
-from mdajax.training.checkpoints import Checkpoints, Snapshot
+from mdajax.runs.build import build_experiment
+from mdajax.training import checkpoints, devices
 from mdajax.training.state import initial_state
 
 IMPORTS = "jax", "mdajax; mdajax.multi_da_loss, mdajax.augment", "mdajax; mdajax.train_and_evaluate"
@@ -58,16 +56,13 @@ def in_this_process(args):
     yield "Evaluate three heads on 512 images", seconds
     steps = itertools.count(1)
 
-    def checkpoint(action):
-        with contextlib.closing(Checkpoints(Path(folder))) as checkpoints:
-            action(checkpoints)
-
-    def save(checkpoints):
-        checkpoints.save(Snapshot(state._replace(step=np.array(next(steps), np.int32))))
+    def save():
+        numbered = state._replace(step=np.array(next(steps), np.int32))
+        checkpoints.save(Path(folder), checkpoints.Snapshot(numbered))
 
     with tempfile.TemporaryDirectory() as folder:
-        yield "Save a checkpoint and wait for it", seconds_per_call(lambda: checkpoint(save))
-        yield "Restore it", seconds_per_call(lambda: checkpoint(lambda own: own.resume(state)))
+        yield "Save a checkpoint", seconds_per_call(save)
+        yield "Restore it", seconds_per_call(lambda: checkpoints.restore(Path(folder), state))
 
 
 if __name__ == "__main__":

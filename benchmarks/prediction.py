@@ -12,8 +12,8 @@ from pathlib import Path
 
 from timing import heading, row, time_process
 
-from mdajax.data.listing import list_images
-from mdajax.data.pictures import Framing
+from mdajax.data.crops import CropSpec
+from mdajax.data.listing import walk
 from mdajax.inference.saved_model import SavedModel, save_model
 from mdajax.models.networks import Normalization
 from mdajax.models.pretrained import pretrained_variables
@@ -39,8 +39,8 @@ if __name__ == "__main__":
     parser.add_argument("photos")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    photos, names = list(list_images(args.photos)), tuple(map(str, range(1000)))
-    framing, normalization = Framing((160, 160), 0.875), Normalization((0.45,) * 3, (0.225,) * 3)
+    photos, names = list(walk(args.photos).root.images()), tuple(map(str, range(1000)))
+    framing, normalization = CropSpec((160, 160), 0.875), Normalization((0.45,) * 3, (0.225,) * 3)
     variables = pretrained_variables(WEIGHTS, "resnet18", len(names))
     heading("Photos", "mdajax, s", "timm, s", "Speed ratio", "mdajax, GiB", "timm's largest, GiB")
     with tempfile.TemporaryDirectory() as folder:

@@ -21,13 +21,13 @@ tfds.disable_progress_bar()
 CLASSES = [f"n{number:08}" for number in range(200)]
 PROGRAM = """
 import sys, mdajax
-from mdajax.experiments.build import build_experiment
+from mdajax.runs.build import build_experiment
 from mdajax.training.feed import training_batches
 config = mdajax.load_config("cifar")
 config.update(data={"name": sys.argv[1], "dir": sys.argv[2]})
 experiment = build_experiment(config)
-options = {"batch_size": 128, "sources": experiment.sources, "seed": 0, "steps": range(20)}
-for batch in training_batches(experiment.dataset.train, experiment.framing, **options):
+train = experiment.dataset.train
+for batch in training_batches(train, experiment.framing, experiment.order, range(20)):
     batch.rows.block_until_ready()
 """
 

@@ -25,11 +25,14 @@ from timing import heading, row
 WARM_UP = 2
 
 
-def measure(command, read_speed, **environment):
+def measure(command, read_speed, python=sys.executable, **environment):
     """Runs a Python command until `read_speed(output)` answers. Returns that and the peak GiB."""
     with tempfile.NamedTemporaryFile("w") as log:
         process = subprocess.Popen(
-            [sys.executable, *command], stdout=log, stderr=log, env=os.environ | environment
+            [python, "-P", *command] if command[0] == "-m" else [python, *command],
+            stdout=log,
+            stderr=log,
+            env=os.environ | environment,
         )
         while not (speed := read_speed(Path(log.name).read_text())):
             if os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
@@ -41,7 +44,7 @@ def measure(command, read_speed, **environment):
     return speed, os.wait4(process.pid, 0)[2].ru_maxrss / 2**20
 
 
-def watch_training(args, settings, read_rows, **environment):
+def watch_training(args, settings, read_rows, config="cifar", **environment):
     """Runs the training command until `read_rows(its logged steps)` answers."""
     fields = {
         "data.name": args.data,
@@ -59,18 +62,18 @@ def watch_training(args, settings, read_rows, **environment):
 
     with tempfile.TemporaryDirectory() as folder:
         overrides = [f"--config.{name}={value}" for name, value in fields.items()]
-        command = ["-m", "mdajax.main", "--config=cifar", f"--workdir={folder}", *overrides]
+        command = ["-m", "mdajax.main", f"--config={config}", f"--workdir={folder}", *overrides]
         return measure(command, read, **environment)
 
 
-def time_mdajax(args, model, batch_size, steps, more_settings=()):
+def time_mdajax(args, model, batch_size, steps, more_settings=(), **options):
     def read_speed(rows):
         # Each row has the mean speed up to its step; this takes the warm-up back out.
         spent = {entry["step"]: entry["step"] / entry["views_per_second"] for entry in rows}
         return WARM_UP + steps in spent and steps / (spent[WARM_UP + steps] - spent[WARM_UP])
 
     settings = {"model.name": model, "batch_size": batch_size, **dict(more_settings)}
-    return watch_training(args, settings, read_speed)
+    return watch_training(args, settings, read_speed, **options)
 
 
 def time_pytorch(args, model, batch_size, steps, peer):
@@ -100,6 +103,8 @@ def compare(args, case):
     work = args, model, *map(int, sizes)
     contenders = {"mdajax": partial(time_mdajax, *work)}
     contenders |= {f"PyTorch {peer}": partial(time_pytorch, *work, peer) for peer in args.peers}
+    if args.baseline:
+        contenders["The baseline"] = partial(time_mdajax, *work, python=args.baseline)
     speeds = {name: [] for name in contenders}
     for _, name in itertools.product(range(args.rounds), contenders):
         speed, memory = contenders[name]()
@@ -107,7 +112,7 @@ def compare(args, case):
         if len(own := speeds[name]) == args.rounds:
             ratio = statistics.median(speeds["mdajax"]) / statistics.median(own)
             shown = f"{statistics.median(own):,.0f} ({min(own):,.0f} to {max(own):,.0f})"
-            row(model, sizes[0], name, shown, f"{ratio:.2f}", f"{memory:.1f}")
+            row(model, sizes[0], name, shown, f"{ratio:.2f}", f"{memory:.2f}")
 
 
 if __name__ == "__main__":
@@ -123,10 +128,11 @@ if __name__ == "__main__":
     )
     parser.add_argument(
         "--peers",
-        nargs="+",
+        nargs="*",
         default=["float32", "bfloat16"],
         choices=["float32", "bfloat16", "float32+compile", "bfloat16+compile"],
     )
+    parser.add_argument("--baseline", metavar="PYTHON", help="one with another mdajax installed")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     heading("Model", "Batch", "Trainer", "Views a second", "mdajax / this", "Peak host GiB")

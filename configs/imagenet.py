@@ -13,6 +13,7 @@ def get_config() -> ConfigDict:
     config.data.name = "imagenet2012"
     config.data.image_size = 160
     config.data.extra_eval_size = 224
+    config.data.balance = False
     config.model.name = "resnet_rs50"
     config.model.shared_blocks = 3
     config.model.dropout = 0.25

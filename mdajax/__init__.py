@@ -11,18 +11,18 @@ from mdajax.errors import UserError
 if TYPE_CHECKING:
     from mdajax import augment
     from mdajax.beta import BetaSchedule, BetaState, adaptive_beta, fixed_beta, linear_beta
+    from mdajax.config.files import load_config
+    from mdajax.config.settings import default_config
     from mdajax.data.sources import load_dataset, register_data
-    from mdajax.experiments.config_files import load_config
-    from mdajax.experiments.preview import preview
-    from mdajax.experiments.run import train_and_evaluate
-    from mdajax.experiments.settings import default_config
-    from mdajax.experiments.views import register_augmentation
     from mdajax.inference.export import export_model
     from mdajax.inference.saved_model import load_model
     from mdajax.lanes import use_every_core
     from mdajax.losses import multi_da_loss, view_fit
     from mdajax.models import layers
     from mdajax.models.backbones import register_backbone
+    from mdajax.runs.driver import train_and_evaluate
+    from mdajax.runs.preview import preview
+    from mdajax.runs.views import register_augmentation
 
 __version__ = "0.3.0"
 
@@ -57,11 +57,11 @@ _NAMES_BY_MODULE = {
     "losses": ("multi_da_loss", "view_fit"),
     "data.sources": ("load_dataset", "register_data"),
     "models.backbones": ("register_backbone",),
-    "experiments.views": ("register_augmentation",),
-    "experiments.settings": ("default_config",),
-    "experiments.config_files": ("load_config",),
-    "experiments.run": ("train_and_evaluate",),
-    "experiments.preview": ("preview",),
+    "runs.views": ("register_augmentation",),
+    "config.settings": ("default_config",),
+    "config.files": ("load_config",),
+    "runs.driver": ("train_and_evaluate",),
+    "runs.preview": ("preview",),
     "inference.export": ("export_model",),
     "inference.saved_model": ("load_model",),
 }

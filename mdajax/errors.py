@@ -1,7 +1,11 @@
 """The failures that a user can put right, each told in one line."""
 
 import difflib
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Sequence
+
+#: A full disk, a full quota, and a limit on a file's size.
+OUT_OF_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 class UserError(ValueError):
@@ -13,7 +17,7 @@ class RunFailed(UserError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM stopped the work at a point that it can resume from."""
+    """A signal stopped the work at a point that it can resume from."""
 
     def __init__(self, signal_number: int, message: str) -> None:
         super().__init__(f"{message} Run the same command to resume.")
@@ -27,6 +31,12 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> UserError:
     hint = f"Did you mean {close[0]!r}? " if close else ""
     choices = f"Choose from: {', '.join(known)}." if len(known) <= 20 else "--help lists them all."
     return UserError(f"Unknown {what} {name!r}. {hint}{choices}")
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    """The first few names, and how many follow."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def damaged_file(path: object, cause: object) -> UserError:

@@ -12,16 +12,13 @@ from ml_collections import ConfigDict
 
 from mdajax.data.sources import load_dataset
 from mdajax.errors import UserError
-from mdajax.experiments.preview import preview
-from mdajax.experiments.run_folder import (
-    PICTURE_FOLDER,
-    REPORT_FILE,
-    RESULT_FILE,
-    folder_named_after,
-)
-from mdajax.experiments.settings import to_fields
+from mdajax.outputs import PICTURE_FOLDER, REPORT_FILE, RESULT_FILE
 from mdajax.reporting.charts import curves
 from mdajax.reporting.metrics import read_metrics
+from mdajax.runs.build import build_experiment
+from mdajax.runs.folder import find_folder
+from mdajax.runs.identity import describe
+from mdajax.runs.preview import preview
 from mdajax.training import devices
 
 Folder = str | os.PathLike[str]
@@ -47,8 +44,9 @@ def runs_folder(*, on_drive: bool = False) -> Path:
 
 
 def workdir_for(config: ConfigDict, *, on_drive: bool = False) -> Path:
-    """A folder named after the settings, so that the same ones resume and others start afresh."""
-    return runs_folder(on_drive=on_drive) / folder_named_after(to_fields(config)).name
+    """A folder named after the run, so that the same one resumes and any other starts afresh."""
+    experiment = build_experiment(config)
+    return find_folder(runs_folder(on_drive=on_drive), experiment.config, describe(experiment))
 
 
 def write_class_folders(

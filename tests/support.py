@@ -13,9 +13,9 @@ import numpy as np
 import PIL
 from PIL import Image
 
+from mdajax.config.settings import from_fields
 from mdajax.data.cifar import CIFAR10
-from mdajax.data.pictures import Framing
-from mdajax.experiments.settings import from_fields
+from mdajax.data.crops import CropSpec
 from mdajax.inference.saved_model import SavedModel
 from mdajax.models.layers import Classifier, Conv
 from mdajax.models.networks import MultiHead, Normalization
@@ -46,6 +46,14 @@ def write_photos(folder, counts, seed=0, size=None):
             pixels[..., label % 3] += 190
             Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{name}_{i}.JPEG")
     return folder
+
+
+def landscape(seed, size=(208, 156)):
+    """A picture with detail at every scale, as a photo has."""
+    random = np.random.RandomState(seed)
+    layers = (random.randint(0, 256, (side, side, 3), np.uint8) for side in (3, 6, 12, 24, 48))
+    scaled = [Image.fromarray(layer).resize(size, Image.Resampling.BICUBIC) for layer in layers]
+    return Image.fromarray(np.uint8(np.clip(2 * np.mean(scaled, 0) - 128, 0, 255)))
 
 
 def write_cifar(parent, cifar=CIFAR10, per_file=20, test_count=103):
@@ -91,10 +99,11 @@ def tiny_model(num_heads, num_classes=4, shared_blocks=0, **options):
     return MultiHead(stages, normalization, num_heads, shared_blocks, **options)
 
 
-def start_python(*arguments, devices=1, **options):
+def start_python(*arguments, devices=1, shell="", **options):
+    """`shell` is a line of bash that sets the process up."""
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
     return subprocess.Popen(
-        [sys.executable, *map(str, arguments)],
+        ["bash", "-c", f'{shell}\nexec "$@"', "-", sys.executable, *map(str, arguments)],
         env=environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -121,7 +130,7 @@ def folder_state(folder):
 def random_model(architecture, class_names=("a", "b", "c"), size=(34, 38), **options):
     """A saved model whose BatchNorm layers all do something."""
     model = SavedModel(
-        architecture, class_names, Framing(size, 0.875), NORMALIZATION, {}, **options
+        architecture, class_names, CropSpec(size, 0.875), NORMALIZATION, {}, **options
     )
     shapes = jax.eval_shape(model.network.init, jax.random.key(0), np.zeros((1, *size, 3), "f4"))
     random = np.random.default_rng(0)

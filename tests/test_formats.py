@@ -8,6 +8,7 @@ import pytest
 
 from mdajax import load_config, load_model, train_and_evaluate
 from mdajax.data.sources import load_dataset
+from mdajax.runs.build import build_experiment
 from tests.support import ROOT
 
 VERSION_1 = ROOT / "tests/fixtures/version1"
@@ -28,3 +29,14 @@ def test_a_version_1_checkpoint_is_taken_up_and_exports_the_same_model(tmp_path,
     weights = "model/weights.safetensors"
     assert (folder / weights).read_bytes() == (VERSION_1 / weights).read_bytes()
     assert result["beta"] == pytest.approx(json.loads((VERSION_1 / "beta.json").read_text()))
+
+
+def test_a_photo_run_of_format_1_keeps_its_split_and_its_order(tmp_path):
+    """Release 0.3.0 wrote this fingerprint, having held out no dog."""
+    for i in range(25):
+        (folder := tmp_path / ("cat" if i < 21 else "dog")).mkdir(exist_ok=True)
+        (folder / f"{i}.pgm").write_bytes(b"P5 2 2 255 " + bytes([i] * 4))
+    config = load_config("quickstart")
+    config.data.name, config.data.dir, config.data.validation_share = "folder", str(tmp_path), 0.1
+    experiment = build_experiment(config, format_version=1)
+    assert (experiment.dataset.fingerprint, experiment.order.balance) == ("4e32ccb17081804a", False)

@@ -1,7 +1,7 @@
 import re
 
 import mdajax
-from mdajax.experiments.settings import SETTINGS
+from mdajax.config.settings import SETTINGS
 from tests.support import ROOT, run_python
 
 LIGHT_IMPORT = """

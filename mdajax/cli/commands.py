@@ -1,7 +1,6 @@
 """Chooses the command, and turns its outcome into an exit code."""
 
 import signal
-import sys
 from collections.abc import Sequence
 
 import jax
@@ -9,7 +8,8 @@ import jax
 import mdajax
 from mdajax.cli import evaluate, export, predict, preview, sweep, train
 from mdajax.cli.process import prepare_process
-from mdajax.errors import Interrupted, RunFailed, UserError, unknown_name
+from mdajax.console import say
+from mdajax.errors import OUT_OF_ROOM, Interrupted, RunFailed, UserError, unknown_name
 
 _COMMANDS = {
     "train": train,
@@ -32,12 +32,16 @@ def main(arguments: Sequence[str]) -> int:
         return _fail("Interrupted. Run the same command to go on.", 128 + signal.SIGINT)
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
         return 1
-    except (RunFailed, OSError) as error:
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        advice = " Make room, and run the same command to go on." * (error.errno in OUT_OF_ROOM)
+        return _fail(f"Error: {cause}.{advice}", 1)
+    except RunFailed as error:
         return _fail(f"Error: {error}", 1)
     except UserError as error:
         return _fail(f"Error: {error}", 2)
-    except jax.errors.JaxRuntimeError as error:
-        if "out of memory" not in str(error).lower():
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
             raise
         return _fail("Error: Out of memory. Use a smaller batch_size or model.", 1)
     return 0
@@ -45,11 +49,11 @@ def main(arguments: Sequence[str]) -> int:
 
 def _dispatch(command: str = "--help", *arguments: str) -> None:
     if command in ("-h", "--help"):
-        print("usage: mdajax COMMAND [--help] ...\n")
+        say("usage: mdajax COMMAND [--help] ...\n")
         for name, module in _COMMANDS.items():
-            print(f"  {name:10}{module.__doc__}")
+            say(f"  {name:10}{module.__doc__}")
     elif command == "--version":
-        print(mdajax.__version__)
+        say(mdajax.__version__)
     elif command in _COMMANDS:
         _COMMANDS[command].run(arguments)
     else:
@@ -57,5 +61,5 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
 
 
 def _fail(message: str, code: int) -> int:
-    print(" ".join(message.splitlines()), file=sys.stderr)
+    say(message.replace("\n", " "), "stderr")
     return code

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model
+from mdajax.console import say
 from mdajax.files import write_json
 from mdajax.lanes import use_every_core
+from mdajax.outputs import check_output, check_place
 
 _MAX_IMAGE_SIZE = 2048
 
@@ -23,38 +25,46 @@ def run(arguments: Sequence[str]) -> None:
         "--corruptions", action="store_true", help="--data is ImageNet-C, CIFAR-10-C or CIFAR-100-C"
     )
     parser.add_argument("--image-size", type=int, default=0, help="evaluate at this side instead")
-    add_output_flag(parser, ".json", "also write the figures to this JSON file")
+    add_output_flag(parser, "also write the figures to this JSON file")
     flags = parser.parse(arguments)
     if not flags.data and (flags.corruptions or not flags.data_name):
         parser.error("--data is required")
     if not 0 <= flags.image_size <= _MAX_IMAGE_SIZE:
         parser.error(f"--image-size must be from 1 to {_MAX_IMAGE_SIZE}")
 
+    if flags.output:
+        check_output(flags.output, _is_scores, force=flags.force)
+
     use_every_core()
-    from mdajax.evaluation.saved import evaluate_corruptions, evaluate_model
+    from mdajax.evaluation.saved import evaluate_corruptions, evaluate_model, find_labelled
 
     model = chosen_model(flags)
-    if flags.corruptions:
-        scores = evaluate_corruptions(model, flags.data, image_size=flags.image_size)
+    data = None if flags.corruptions else find_labelled(model, flags.data, flags.data_name)
+    if flags.output:
+        check_place(flags.output, "--output", data.locations if data else [flags.data])
+    if data:
+        scores = evaluate_model(model, data, image_size=flags.image_size)
     else:
-        scores = evaluate_model(
-            model, flags.data, data_name=flags.data_name, image_size=flags.image_size
-        )
-    print(*(_corruption_lines if flags.corruptions else _accuracy_lines)(scores), sep="\n")
+        scores = evaluate_corruptions(model, flags.data, image_size=flags.image_size)
+    say("\n".join((_accuracy_lines if data else _corruption_lines)(scores)))
     if flags.output:
         write_json(flags.output, scores)
 
 
+def _is_scores(content: bytes) -> bool:
+    keys = (b'"examples_evaluated"', b'"notices"'), (b'"errors_by_severity"',)
+    return content.startswith(b"{") and any(all(key in content for key in own) for own in keys)
+
+
 def _accuracy_lines(scores: dict[str, Any]) -> Iterator[str]:
+    from mdajax.evaluation.scores import headline
+
     yield from scores["notices"]
-    split = "" if scores["split"] == "all" else f" {scores['split']}"
-    (height, width), (low, high) = scores["image_size"], scores["accuracy_interval"]
-    yield (
-        f"Accuracy {scores['accuracy']:.2%} on {scores['examples_evaluated']:,}{split} images"
-        f" at {height} x {width} (95% interval: {low:.1%} to {high:.1%})"
-    )
+    split = "" if scores["split"] == "all" else f"{scores['split']} "
+    height, width = scores["image_size"]
+    yield from headline(scores, f"{split}images at {height} x {width}")
     if scores["split"] == "all":
-        yield "That is every image there, so it includes any that the model was trained on."
+        yield "That is every image there, as this model has no record of its training files."
 
 
 def _corruption_lines(scores: dict[str, Any]) -> Iterator[str]:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import mdajax
 from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model
+from mdajax.cli.process import keep_no_programs
+from mdajax.console import say
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -15,14 +17,15 @@ def run(arguments: Sequence[str]) -> None:
         choices=["onnx", "stablehlo"],
         help="onnx needs the onnx extra; stablehlo opens with jax.export.deserialize",
     )
-    add_output_flag(parser, "", "the file to write", required=True)
+    add_output_flag(parser, "the file to write", required=True)
     flags = parser.parse(arguments)
     if flags.output.suffix.lower() in {".onnx", ".stablehlo"} - {f".{flags.format}"}:
         parser.error(f"--output ends in {flags.output.suffix}, but --format is {flags.format}")
+    keep_no_programs()  # An exported program holds all the weights.
     model = chosen_model(flags)
-    difference = mdajax.export_model(model, flags.output, flags.format)
+    difference = mdajax.export_model(model, flags.output, flags.format, force=flags.force)
     height, width = model.framing.size
-    print(
+    say(
         f"Wrote {flags.output}: [batch, {height}, {width}, 3] RGB floats in [0, 1] to"
         f" [batch, {len(model.class_names)}] logits, within {difference:.0e} of the model's."
     )

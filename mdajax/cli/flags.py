@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ml_collections import ConfigDict
 
 import mdajax
+from mdajax.config.files import load_config, shipped_configs
+from mdajax.config.settings import SETTINGS, from_fields, parse_field, to_fields
 from mdajax.errors import UserError, unknown_name
-from mdajax.experiments.config_files import load_config, shipped_configs
-from mdajax.experiments.settings import SETTINGS, from_fields, parse_field, to_fields
 
 if TYPE_CHECKING:
     from mdajax.inference.saved_model import SavedModel
@@ -51,25 +51,18 @@ def chosen_model(flags: argparse.Namespace) -> "SavedModel":
     return mdajax.load_model(flags.model)
 
 
-def add_output_flag(parser: Parser, suffix: str, help: str, *, required: bool = False) -> None:
-    """Adds `--output`, checked before any work is done.
+def add_output_flag(parser: Parser, help: str, *, required: bool = False) -> None:
+    """Adds `--output` and `--force`, for `outputs.check_output`."""
+    parser.add_argument("--output", type=expanded, required=required, metavar="FILE", help=help)
+    add_force_flag(parser, "replace a file that is not this command's own kind of output")
 
-    A slip must not cost a photo or a model, so a file is replaced only by one of its own kind.
-    """
 
-    def checked(text: str) -> Path:
-        from mdajax.data.pictures import SUFFIXES
+def add_force_flag(parser: Parser, help: str) -> None:
+    parser.add_argument("--force", action="store_true", help=help)
 
-        path = Path(text).expanduser()
-        if not path.parent.is_dir() or (path.exists() and not path.is_file()):
-            raise argparse.ArgumentTypeError("it must be a file in a folder that exists")
-        is_precious = path.suffix.lower() in {*SUFFIXES, ".safetensors"} - {suffix}
-        if is_precious or path.name == "model.json":
-            wanted = f"end in {suffix}" if suffix else "have another name"
-            raise argparse.ArgumentTypeError(f"{text} names an image or a model, but must {wanted}")
-        return path
 
-    parser.add_argument("--output", type=checked, required=required, metavar="FILE", help=help)
+def expanded(text: str) -> Path:
+    return Path(text).expanduser()
 
 
 def add_config_flags(parser: Parser, *, required: bool = True) -> None:

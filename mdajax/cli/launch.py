@@ -11,9 +11,17 @@ _TUNABLES, _HUGE_PAGES = "GLIBC_TUNABLES", "glibc.malloc.hugetlb"
 def launch(*command: str) -> NoReturn:
     """Runs `command` with this process's arguments, and exits."""
     _restart_with_huge_pages()
+    while os.open(os.devnull, os.O_RDWR) <= 2:
+        pass  # A closed standard stream's number must not go to a file that we write.
     from mdajax.cli.commands import main
 
-    sys.exit(main([*command, *sys.argv[1:]]))
+    code = main([*command, *sys.argv[1:]])
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, and change the exit code.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(code)
 
 
 def _restart_with_huge_pages() -> None:

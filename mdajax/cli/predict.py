@@ -4,12 +4,12 @@ import io
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from tqdm import tqdm
-
 from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model
+from mdajax.console import progress_bar, say
 from mdajax.errors import RunFailed, UserError
 from mdajax.files import write_atomically
 from mdajax.lanes import use_every_core
+from mdajax.outputs import check_output
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -17,7 +17,7 @@ def run(arguments: Sequence[str]) -> None:
     parser = Parser("predict", __doc__, usage)
     parser.add_argument("paths", nargs="+", metavar="FILE_OR_FOLDER", help="searched at any depth")
     add_model_flags(parser)
-    add_output_flag(parser, ".csv", "for path,class,probability (default: standard output)")
+    add_output_flag(parser, "for path,class,probability (default: standard output)")
     parser.add_argument(
         "--top-k", "--top_k", type=int, default=1, help="rows for each file, best first"
     )
@@ -26,18 +26,25 @@ def run(arguments: Sequence[str]) -> None:
         parser.error("--top-k must be at least 1")
 
     use_every_core()
-    from mdajax.inference.prediction import Prediction, find_files, write_csv
+    from mdajax.inference.prediction import Prediction, find_files, is_prediction_csv, write_csv
 
-    model, files, skipped = chosen_model(flags), find_files(flags.paths), []
+    (files, notices, locations), skipped = find_files(flags.paths), []
+    if flags.output:
+        check_output(flags.output, is_prediction_csv, locations, force=flags.force)
+    elif not sys.stdout:
+        raise UserError("Standard output is closed. Give --output.")
+    model = chosen_model(flags)
     if not files:
         raise UserError(f"Found no image in {', '.join(flags.paths)}.")
+    for notice in notices:
+        say(notice, "stderr")
 
     def naming_failures(predictions: Iterable[Prediction]) -> Iterator[Prediction]:
-        redraw = 0.1 if sys.stderr.isatty() else 10  # A log file keeps every redraw.
-        for prediction in tqdm(predictions, total=len(files), unit=" images", mininterval=redraw):
+        for prediction in (bar := progress_bar(predictions, total=len(files), unit=" images")):
             if prediction.error:
                 skipped.append(prediction.path)
-                tqdm.write(f"Skipped {prediction.path}: {prediction.error}", sys.stderr)
+                bar.clear()
+                say(f"Skipped {prediction.path}: {prediction.error}", "stderr")
             yield prediction
 
     table = io.StringIO()

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-import mdajax
 from mdajax.cli.flags import Parser, add_config_flags, add_output_flag, overridden_config
+from mdajax.console import say
 from mdajax.files import write_atomically
+from mdajax.outputs import check_output
 
 _MAX_COLUMNS = 64
 
@@ -12,11 +13,19 @@ _MAX_COLUMNS = 64
 def run(arguments: Sequence[str]) -> None:
     usage = "--config=CONFIG --output=FILE.png [--config.FIELD=VALUE ...]"
     parser = Parser("preview", __doc__, usage)
-    add_output_flag(parser, ".png", "a row of originals, then one for each head", required=True)
+    add_output_flag(parser, "a row of originals, then one for each head", required=True)
     parser.add_argument("--images", type=int, default=8, help="how many to show (default: 8)")
     add_config_flags(parser)
     flags = parser.parse(arguments)
     if not 2 <= flags.images <= _MAX_COLUMNS:
         parser.error(f"--images must be from 2 to {_MAX_COLUMNS}")
-    write_atomically(flags.output, mdajax.preview(overridden_config(flags), flags.images))
-    print(f"Wrote {flags.output}.")
+
+    from mdajax.reporting.grids import is_our_png
+    from mdajax.runs.build import checked_config, read_data
+    from mdajax.runs.preview import preview
+
+    config = checked_config(overridden_config(flags))
+    dataset = read_data(config)
+    check_output(flags.output, is_our_png, dataset.locations, force=flags.force)
+    write_atomically(flags.output, preview(config, flags.images, dataset=dataset))
+    say(f"Wrote {flags.output}.")

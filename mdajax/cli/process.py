@@ -1,8 +1,13 @@
 """Process-wide settings. A command may make them; the library never does."""
 
+import atexit
+import contextlib
 import gc
+import math
 import re
 import warnings
+from logging import CRITICAL, getLogger
+from pathlib import Path
 
 import jax
 import platformdirs
@@ -10,13 +15,20 @@ from absl import logging
 
 from mdajax.errors import UserError
 
+MAX_CACHE_BYTES = 2**30
+
 
 def prepare_process() -> None:
     """Quietens libraries, and keeps compiled programs between runs."""
-    logging.set_verbosity(logging.ERROR)
+    logging.set_verbosity(logging.FATAL)  # Orbax logs an error that it then raises.
+    getLogger("asyncio").setLevel(CRITICAL)  # And so do the tasks that it leaves behind.
     warnings.filterwarnings("ignore", module="PIL")  # Odd metadata, or a large but allowed size.
     gc.set_threshold(200_000)  # Tracing makes millions of objects, and few cycles.
     _cache_compilations()
+
+
+def keep_no_programs() -> None:
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", math.inf)
 
 
 def _cache_compilations() -> None:
@@ -24,8 +36,20 @@ def _cache_compilations() -> None:
         folder = platformdirs.user_cache_path("mdajax") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        atexit.register(trim_cache, folder, MAX_CACHE_BYTES)
     # A cache that is read-only or half-written costs a compilation and nothing else.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
+def trim_cache(folder: Path, limit: int) -> None:
+    """Keeps the files last used. JAX's own limit would list the folder for every program."""
+    with contextlib.suppress(OSError):  # Another command may be trimming it too.
+        files = [(path.stat(), path) for path in folder.iterdir()]
+        for about, path in sorted(files, key=lambda f: -max(f[0].st_atime, f[0].st_mtime)):
+            if about.st_size > limit:
+                path.unlink()
+            else:
+                limit -= about.st_size
 
 
 def join_cluster() -> None:

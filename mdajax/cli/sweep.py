@@ -3,9 +3,11 @@
 import re
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 
-from mdajax.cli.flags import Parser, add_config_flags, overrides
+import jax
+
+from mdajax.cli.flags import Parser, add_config_flags, add_force_flag, expanded, overrides
+from mdajax.console import say
 from mdajax.errors import RunFailed
 
 
@@ -23,9 +25,10 @@ def run(arguments: Sequence[str]) -> None:
     from mdajax.sweeps import runner, tables
     from mdajax.sweeps.jobs import plan_sweep
 
+    jax.config.update("jax_platforms", "cpu")  # The jobs need the accelerators to themselves.
     sweep = plan_sweep(
         flags.plan,
-        flags.workdir.expanduser(),
+        flags.workdir,
         config=flags.config or "",
         overrides=overrides(flags),
         rows=flags.rows,
@@ -35,17 +38,17 @@ def run(arguments: Sequence[str]) -> None:
     )
     jobs = [] if flags.tables_only else sweep.jobs[int(shard[1]) :: int(shard[2])]
     if flags.dry_run:
-        print(f"# {tables.title(sweep)}: {len(jobs)} jobs")
+        say(f"# {tables.title(sweep)}: {len(jobs)} jobs")
         for job in jobs:
             commands = runner.pending_commands(sweep, job, flags.corruptions or "IMAGENET_C")
             lines = [shlex.join(["mdajax", *command]) for command in commands]
-            print(" && ".join(lines) or f"# finished: {job.folder.name}")
+            say(" && ".join(lines) or f"# finished: {job.folder.name}")
         return
+    runner.check_outputs(sweep, stem := flags.workdir / flags.plan, force=flags.force)
     if jobs:
         runner.check_inputs(sweep, jobs, flags.corruptions)
     failed = runner.run_jobs(sweep, jobs, flags.corruptions)
-    stem = flags.workdir.expanduser() / flags.plan
-    print(f"\n{runner.write_tables(sweep, stem, failed)}\nWrote {stem}.md, .csv and .png.")
+    say(f"\n{runner.write_tables(sweep, stem, failed)}\nWrote {stem}.md, .csv and .png.")
     if failed:
         raise RunFailed(
             f"{len(failed)} of {len(jobs)} jobs failed, the first being {failed[0].folder.name}."
@@ -65,7 +68,7 @@ def _parser() -> Parser:
         help="table1 to table6, figure3, teachaugment, reproduce, silent or beyond; for any config,"
         " compare or budgets",
     )
-    add("--workdir", type=Path, default="sweeps", help="for runs and tables (default: sweeps)")
+    add("--workdir", type=expanded, default="sweeps", help="for runs and tables (default: sweeps)")
     add(
         "--rows", type=names, default=[], help="only these, such as cifar100/wrn28_2 or 'cifar10/*'"
     )
@@ -76,5 +79,6 @@ def _parser() -> Parser:
     add("--corruptions", default="", metavar="DIR", help="ImageNet-C, for table3")
     add("--dry-run", action="store_true", help="print each job's command and run nothing")
     add("--tables-only", action="store_true", help="write the tables from the finished runs")
+    add_force_flag(parser, "let the tables replace files that no sweep wrote")
     add_config_flags(parser, required=False)
     return parser

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import mdajax
-from mdajax.cli.flags import Parser, add_config_flags, overridden_config
+from mdajax.cli.flags import Parser, add_config_flags, add_force_flag, overridden_config
 from mdajax.cli.process import join_cluster, join_hosts
 from mdajax.lanes import use_every_core
 
@@ -11,8 +11,9 @@ from mdajax.lanes import use_every_core
 def run(arguments: Sequence[str]) -> None:
     parser = Parser("train", __doc__, "--config=CONFIG [--workdir=DIR] [--config.FIELD=VALUE ...]")
     parser.add_argument(
-        "--workdir", help="the run's folder (default: under runs/, named after the settings)"
+        "--workdir", help="the run's folder (default: under runs/, named after the run)"
     )
+    add_force_flag(parser, "go on in --workdir although code or class names have changed")
     hosts = parser.add_argument_group("several hosts, each running this command")
     hosts.add_argument(
         "--distributed", action="store_true", help="find the others, on a TPU pod or under Slurm"
@@ -29,4 +30,4 @@ def run(arguments: Sequence[str]) -> None:
         join_cluster()
     else:
         use_every_core()
-    mdajax.train_and_evaluate(config, flags.workdir)
+    mdajax.train_and_evaluate(config, flags.workdir, force=flags.force)

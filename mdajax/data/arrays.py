@@ -1,12 +1,17 @@
 """A user's own arrays as a data set."""
 
+import dataclasses
+import hashlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL import Image
 
+from mdajax.data import copies
+from mdajax.data.crops import small_size
 from mdajax.data.dataset import Dataset, Examples
-from mdajax.data.pictures import small_size
+from mdajax.data.splits import joined_groups
 from mdajax.errors import UserError
 
 #: Images and their class indices.
@@ -60,3 +65,13 @@ def _pixels(split: str, images: np.ndarray) -> np.ndarray:
         chunk = images[start : start + _CHUNK]
         pixels[start : start + _CHUNK] = chunk if top == 255 else np.round(chunk * np.float32(255))
     return pixels
+
+
+def with_copies_grouped(dataset: Dataset) -> Dataset:
+    """Marks the copies and near-copies among training arrays, for holding some out."""
+    images = np.asarray(dataset.train.images)
+    digests = np.array([hashlib.sha256(image.tobytes()).digest() for image in images], "S32")
+    signatures = np.array([copies.signature(Image.fromarray(image)) for image in images])
+    groups = joined_groups(digests, copies.group_copies(signatures))
+    train = dataclasses.replace(dataset.train, groups=groups)
+    return dataclasses.replace(dataset, splits={**dataset.splits, "train": train})

@@ -117,6 +117,7 @@ def load_cifar(cifar: Cifar, path: Path | None) -> Dataset:
         size=(32, 32),
         mean=cifar.mean,
         std=cifar.std,
+        locations=(source,),
     )
 
 

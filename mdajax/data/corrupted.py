@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mdajax.data.dataset import Examples
-from mdajax.data.folders import label_files
-from mdajax.data.listing import list_classes
+from mdajax.data.imagenet import list_classes, unread_files
 from mdajax.errors import UserError, damaged_file
 
 SEVERITIES = range(1, 6)
@@ -67,4 +66,4 @@ def _read_level(folder: Path, class_names: Sequence[str]) -> Examples:
     classes = list_classes(folder)
     if not classes:
         raise UserError(f"{folder} has no class folders with images. Unpack the data set again.")
-    return label_files(classes, class_names, folder)
+    return unread_files(classes, class_names)

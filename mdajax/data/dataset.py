@@ -1,14 +1,18 @@
 """What every reader returns."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
 
-from mdajax.data.pictures import PictureCache, Size, decode
+from mdajax.data.crops import Size
+from mdajax.data.depths import ValueRanges
+from mdajax.data.pictures import PictureCache, decode
 from mdajax.errors import UserError, damaged_file
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -21,25 +25,46 @@ class EncodedImages:
     """Images left on disk until they are needed. Indexing selects rows, as it does in an array.
 
     Attributes:
-        places: where each image lies, in whatever form `read` and `describe` take.
+        places: where each image lies, in whatever form `open` and `describe` take.
         lengths: each image's length in bytes.
+        digests: what tells each image from every other.
     """
 
     places: np.ndarray
     lengths: np.ndarray
-    read: Callable[[Any], bytes]
+    digests: np.ndarray
+    open: Callable[[Any], BinaryIO]
     describe: Callable[[Any], str] = str
     cache: PictureCache | None = None
+    value_ranges: ValueRanges = dataclasses.field(default_factory=dict)
 
     def __getitem__(self, rows: np.ndarray) -> "EncodedImages":
-        return dataclasses.replace(self, places=self.places[rows], lengths=self.lengths[rows])
+        return dataclasses.replace(
+            self, places=self.places[rows], lengths=self.lengths[rows], digests=self.digests[rows]
+        )
+
+    def read(self, place: Any) -> bytes:
+        with self.open(place) as file:
+            return file.read()
+
+    def picture(self, place: Any, min_side: int | None) -> Image.Image:
+        if self.cache and (kept := self.cache.get(place, min_side)):
+            return kept
+        try:
+            with self.open(place) as file:
+                picture = decode(file, min_side, self.value_ranges)
+        except ValueError as error:
+            raise damaged_file(self.describe(place), error) from error
+        if self.cache:
+            self.cache.keep(place, min_side, picture)
+        return picture
 
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
     """Images, encoded or as one uint8 [M, H, W, 3] array, and their [M] class indices.
 
-    Examples with equal `groups` are copies of each other; None means that none are known to be.
+    Examples with equal `groups` show one thing; None means that no two are known to.
     """
 
     images: np.ndarray | EncodedImages
@@ -57,13 +82,16 @@ class Examples:
         """One image, as `decode` gives it."""
         if isinstance(self.images, np.ndarray):
             return Image.fromarray(self.images[row])
-        images, place = self.images, self.images.places[row]
-        try:
-            if images.cache:
-                return images.cache.decode(place, lambda: images.read(place), min_side)
-            return decode(images.read(place), min_side)
-        except ValueError as error:
-            raise damaged_file(images.describe(place), error) from error
+        return self.images.picture(self.images.places[row], min_side)
+
+    @property
+    def things(self) -> np.ndarray:
+        """`groups`, or a number for each example."""
+        return np.arange(len(self)) if self.groups is None else self.groups
+
+    @property
+    def value_ranges(self) -> ValueRanges:
+        return {} if isinstance(self.images, np.ndarray) else self.images.value_ranges
 
     def name(self, row: int) -> str:
         """Where one image comes from."""
@@ -82,6 +110,7 @@ class Dataset:
         size: the size that all images of a small-image set share; None for photos.
         mean, std: per-channel statistics to standardise images by.
         notices: what the user should know about how the files were read.
+        locations: the folders or files that it was read from, into which nothing may be written.
     """
 
     splits: Mapping[str, Examples]
@@ -90,6 +119,7 @@ class Dataset:
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
     notices: tuple[str, ...] = ()
+    locations: tuple[Path, ...] = ()
 
     def __post_init__(self) -> None:
         for split, examples in self.splits.items():
@@ -111,11 +141,20 @@ class Dataset:
     def num_classes(self) -> int:
         return len(self.class_names)
 
-    def fingerprint(self) -> str:
-        """Tells data sets apart by content, wherever they lie.
+    @functools.cached_property
+    def files_fingerprint(self) -> str:
+        """Of every encoded image's digest, and of which examples show one thing."""
+        digest = hashlib.sha256()
+        for _, examples in sorted(self.splits.items()):
+            if isinstance(examples.images, EncodedImages):
+                digest.update(examples.images.digests.tobytes())
+            _, firsts, things = np.unique(examples.things, return_index=True, return_inverse=True)
+            digest.update(firsts[things].astype("<i8").tobytes())
+        return digest.hexdigest()[:16]
 
-        Encoded images may be too many to read, so their lengths and a sample stand for them.
-        """
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of the labels and arrays, and of encoded images' lengths and a sample of their bytes."""
         digest = hashlib.sha256()
         for _, examples in sorted(self.splits.items()):
             digest.update(examples.labels.astype("<i4").tobytes())

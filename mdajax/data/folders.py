@@ -1,97 +1,142 @@
-"""A user's own images: one folder for each class, with or without split folders above them."""
+"""A user's own images: one folder for each class, with or without split folders."""
 
 import dataclasses
-import hashlib
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from mdajax.data.crops import Size, small_size
 from mdajax.data.dataset import Dataset, EncodedImages, Examples
-from mdajax.data.listing import Classes, list_classes, split_folders, strays
-from mdajax.data.pictures import MAX_SMALL_SIDE, PictureCache, Size, read_image_file, small_size
-from mdajax.data.splits import separate_copies
-from mdajax.data.streams import in_parallel, with_progress
+from mdajax.data.depths import ValueRanges, value_ranges
+from mdajax.data.inspection import inspect
+from mdajax.data.layouts import Classes, find_splits, unused_images
+from mdajax.data.listing import Folder, walk
+from mdajax.data.pictures import PictureCache, open_image_file
+from mdajax.data.splits import GROUPINGS, SPLITS, joined_groups, separate_copies
 from mdajax.errors import UserError
 
-_FEW_IMAGES, _UNEQUAL_RATIO = 5, 10
+_MIN_THINGS = 3
 
 
-def load_folder(path: Path | None, min_side: int = 0) -> Dataset:
+class Files(NamedTuple):
+    """The readable files of each split, in groups of copies."""
+
+    splits: dict[str, Examples]
+    sizes: set[Size]
+    notices: list[str]
+
+
+def load_folder(path: Path | None, *, min_side: int = 0, grouping: str = GROUPINGS[0]) -> Dataset:
     """Decodes every file first, for use at `min_side`, and leaves out those that are unreadable."""
     if not path or not path.is_dir():
         raise UserError("data.name=folder needs data.dir: a folder with one folder for each class.")
-    folders = split_folders(path)
-    found = {split: list_classes(folder) for split, folder in folders.items()}
-    names = tuple(found["train"])
-    _require_two(names, folders["train"])
-    notices = [f"Left out {folders[s]}, which has no class folders." for s in found if not found[s]]
-    notices += strays({split: folders[split] for split in found if found[split]})
-    files = {s: label_files(found[s], names, folders[s]) for s in found if found[s]}
-    splits, sizes, cache = {}, set(), PictureCache()
-    for split, examples in files.items():
-        splits[split], split_sizes, skipped = drop_unreadable(examples, cache, min_side)
-        sizes |= split_sizes
-        notices += skipped
+    listing = walk(path)
+    layout = find_splits(listing.root)
+    names = _class_names(layout.get("train", []), path)
+    splits, sizes, skipped = read_files(layout, names, path, min_side, grouping=grouping)
     splits, names = _without_empty_classes(splits, names)
-    _require_two(names, folders["train"])
-    splits, copies = separate_copies(splits)
-    notices += copies + _conflicts(splits["train"])
-    notices += _class_size_notices(np.bincount(splits["train"].labels), names)
-    return Dataset(splits, names, small_size(sizes), notices=tuple(notices))
+    _require_two(names, path)
+    splits, repeated = separate_copies(splits)
+    notices = [*listing.notices, *unused_images(listing.root, layout), *skipped, *repeated]
+    notices += _conflicts(splits["train"]) + _range_notices(splits["train"].value_ranges)
+    if grouping == "subfolders" and any(map(_things, layout.values())):
+        splits = {split: by_subfolder(own, layout[split]) for split, own in splits.items()}
+        notices += [
+            "Each subfolder of a class counts as one thing, which is held out whole or not at all."
+            " If they are only kinds or batches, set data.groups=copies."
+        ]
+    locations = path, *listing.linked
+    return Dataset(splits, names, small_size(sizes), notices=tuple(notices), locations=locations)
 
 
-def label_files(classes: Classes, class_names: Sequence[str], where: Path) -> Examples:
-    """The files as examples, each class numbered by its place in `class_names`."""
-    by_folded_name = {name.casefold(): i for i, name in enumerate(class_names)}
-    by_name = {name: i for i, name in enumerate(class_names)}
-    for name in classes:
-        if name.casefold() not in by_folded_name:
+def read_files(
+    layout: Mapping[str, Classes],
+    class_names: Sequence[str],
+    root: Path,
+    min_side: int,
+    *,
+    grouping: str = GROUPINGS[0],
+    ranges: ValueRanges | None = None,
+) -> Files:
+    """Inspects the files of all splits together. Deep ones get `ranges`, or else training's."""
+    listed = {s: label_files(layout[s], class_names) for s in SPLITS if s in layout}
+    paths = [path for own, _ in listed.values() for path in own]
+    labels = np.concatenate([own for _, own in listed.values()])
+    split_of = np.repeat(list(listed), [len(own) for own, _ in listed.values()])
+    inspection = inspect(paths, root, cache := PictureCache(), min_side)
+    files, is_readable = inspection.files, ~np.isin(np.arange(len(paths)), inspection.unreadable)
+    if ranges is None:
+        ranges = value_ranges(inspection.extremes(split_of == "train"))
+    places = np.array(paths, object)
+    images = EncodedImages(
+        places, files["length"], files["digest"], open_image_file, cache=cache, value_ranges=ranges
+    )
+    examples = Examples(images, labels, files["digest" if grouping == "identical" else "copies"])
+    errors = zip(places[inspection.unreadable], inspection.errors, strict=True)
+    notices = [f"Skipped {path}: {error}" for path, error in errors]
+    notices += [f"Skipped {len(notices):,} of {len(paths):,} files as unreadable."] * bool(notices)
+    splits = {split: examples[is_readable & (split_of == split)] for split in listed}
+    return Files(splits, set(map(tuple, files["size"][is_readable].tolist())), notices)
+
+
+def label_files(classes: Classes, class_names: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """The classes' files, and the place of each one's class in `class_names`."""
+    number_of = {name.strip().casefold(): i for i, name in enumerate(class_names)}
+    number_of |= {name: i for i, name in enumerate(class_names)}
+    numbers = [number_of.get(name, number_of.get(name.casefold(), -1)) for name, _ in classes]
+    if -1 in numbers:
+        name, folder = classes[numbers.index(-1)]
+        raise UserError(
+            f"{folder.path} is of a class {name!r} that training does not know. Name the classes as"
+            f" in training, such as {class_names[0]!r}, or move that one away."
+        )
+    paths = [path for _, folder in classes for path in folder.images()]
+    return paths, np.repeat(np.array(numbers, np.int32), [folder.count for _, folder in classes])
+
+
+def by_subfolder(examples: Examples, classes: Classes) -> Examples:
+    """Also groups the images of each thing's folder, whichever classes that name is found in."""
+    thing_of = {path: f.name.casefold() for f in _things(classes) for path in f.images()}
+    if not thing_of:
+        return examples
+    numbers: dict[str, int] = {}
+    names = (thing_of.get(path, path) for path in map(examples.name, range(len(examples))))
+    things = np.array([numbers.setdefault(name, len(numbers)) for name in names])
+    return dataclasses.replace(examples, groups=joined_groups(examples.things, things))
+
+
+def _things(classes: Classes) -> list[Folder]:
+    """The classes' subfolders, if some class has enough to be one for each specimen or patient."""
+
+    def subfolders(folder: Folder) -> list[Folder]:
+        inner = folder.subfolders
+        return subfolders(inner[0]) if len(inner) == 1 and inner[0].subfolders else inner
+
+    by_class = [subfolders(folder) for _, folder in classes]
+    is_many = any(len(folders) >= _MIN_THINGS for folders in by_class)
+    return [folder for folders in by_class for folder in folders] if is_many else []
+
+
+def _class_names(classes: Classes, path: Path) -> tuple[str, ...]:
+    first_of: dict[str, tuple[str, Folder]] = {}
+    for name, folder in classes:
+        first_name, first = first_of.setdefault(name.casefold(), (name, folder))
+        if first_name != name:
             raise UserError(
-                f"{where} has a class {name!r} that training does not know. Name its classes as"
-                f" in training, such as {class_names[0]!r}, or move that one away."
+                f"{first.path} and {folder.path} differ only in letter case. Merge them if they are"
+                " one class, and rename one if they are two."
             )
-    numbers = [by_name.get(name, by_folded_name[name.casefold()]) for name in classes]
-    paths = [path for paths in classes.values() for path in paths]
-    labels = np.repeat(numbers, list(map(len, classes.values())))
-    lengths = np.array([_length(path) for path in paths], np.int64)
-    images = EncodedImages(np.array(paths, object), lengths, read_image_file)
-    return Examples(images, labels.astype(np.int32))
-
-
-def drop_unreadable(
-    examples: Examples, cache: PictureCache, min_side: int = 0
-) -> tuple[Examples, set[Size], list[str]]:
-    """The readable examples with their copies marked, their sizes, and notices of the rest."""
-    assert isinstance(examples.images, EncodedImages)
-    images = dataclasses.replace(examples.images, cache=cache)
-
-    def inspect(row: int) -> tuple[Size, bytes] | str:
-        place = images.places[row]
-        try:
-            content = images.read(place)
-            picture = cache.decode(place, lambda: content, max(min_side, MAX_SMALL_SIDE + 1))
-        except (OSError, ValueError) as error:
-            return f"Skipped {place}: {getattr(error, 'strerror', error)}"
-        return (picture.height, picture.width), hashlib.sha256(content).digest()
-
-    count = len(examples)
-    outcomes = list(with_progress(in_parallel(inspect, range(count)), count, "Reading images"))
-    skipped = [outcome for outcome in outcomes if isinstance(outcome, str)]
-    readable = [outcome for outcome in outcomes if not isinstance(outcome, str)]
-    rows = np.array([not isinstance(outcome, str) for outcome in outcomes], bool)
-    digests = np.array([digest for _, digest in readable], "S32")
-    total = [f"Skipped {len(skipped):,} of {count:,} files as unreadable."] if skipped else []
-    kept = Examples(images[rows], examples.labels[rows], digests)
-    return kept, {size for size, _ in readable}, skipped + total
+    _require_two(names := tuple(name for name, _ in first_of.values()), path)
+    return names
 
 
 def _require_two(names: Sequence[str], folder: Path) -> None:
     if len(names) < 2:
         raise UserError(
-            f"{folder} needs at least two folders of readable images, one for each class, but"
-            f" has {len(names)}. Images directly in it have no class. Check data.dir."
+            f"{folder} needs at least two folders of readable training images, one for each class,"
+            f" but has {len(names)}. Images directly in it have no class. Check data.dir."
         )
 
 
@@ -110,26 +155,16 @@ def _without_empty_classes(
 
 
 def _conflicts(examples: Examples) -> list[str]:
-    """Notices of copies of one file under two classes, of which one must be wrong."""
-    order = np.argsort(np.asarray(examples.groups), kind="stable")
-    groups, labels = np.asarray(examples.groups)[order], examples.labels[order]
+    """Notices of copies of one picture under two classes, of which one must be wrong."""
+    order = np.lexsort((examples.labels, examples.things))
+    groups, labels = examples.things[order], examples.labels[order]
     places = np.flatnonzero((groups[1:] == groups[:-1]) & (labels[1:] != labels[:-1]))
     names = ([examples.name(row) for row in order[place : place + 2]] for place in places)
-    return [f"One image is in two classes, as {first} and {second}." for first, second in names]
+    return [f"One picture is in two classes, as {first} and {second}." for first, second in names]
 
 
-def _class_size_notices(counts: np.ndarray, names: Sequence[str]) -> list[str]:
-    least, most = counts.min(), counts.max()
-    if least >= _FEW_IMAGES and most < _UNEQUAL_RATIO * least:
-        return []
+def _range_notices(ranges: ValueRanges) -> list[str]:
     return [
-        f"The smallest class, {names[int(counts.argmin())]!r}, has only {least:,} to the"
-        f" largest's {most:,} images, and may be learned and measured poorly."
+        f"In {kind} images of more than 8 bits, {black:g} is black and {white:g} is white."
+        for kind, (black, white) in ranges.items()
     ]
-
-
-def _length(path: str) -> int:
-    try:
-        return os.stat(path).st_size  # noqa: PTH116  (a Path for each of a million files is slow)
-    except OSError:  # A broken link; reading it reports that.
-        return 0

@@ -1,119 +1,128 @@
-"""Finding the images, classes and splits in folders as people keep them."""
+"""Walking a folder as people keep it: each image once, and a notice of every file left out."""
 
+import collections
+import dataclasses
+import functools
+import heapq
+import mimetypes
 import os
-import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from mdajax.data.pictures import SUFFIXES
-from mdajax.errors import UserError
+from mdajax import outputs
+from mdajax.data.pictures import image_suffixes, is_image
+from mdajax.errors import UserError, some_of
 
-_SPELLINGS = {
-    "train": "train|training",
-    "validation": "val|valid|validate|validation|dev|eval",
-    "test": "test|testing",
-}
+MAX_DEPTH = 100
+
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
-_RUN_FILES = {"config.json", "metrics.jsonl"}
-
-#: Class name to the paths of its images.
-Classes = Mapping[str, Sequence[str]]
 
 
-def split_folders(path: Path) -> dict[str, Path]:
-    """The folder of each split. Without split folders, all of `path` is for training."""
-    path, folders = _unwrapped(path)
-    named = [(split, folder) for name, folder in folders.items() if (split := _split_of(name))]
-    splits = dict(sorted(named))
-    # `train` may also be a class of vehicle, but then it holds images, not classes.
-    if "train" not in splits or (len(splits) == 1 and not _holds_classes(splits["train"])):
-        return {"train": path}
-    for split, folder in named:
-        if folder != splits[split]:
-            raise UserError(
-                f"Both {folder} and {splits[split]} look like the {split} data. Merge them, or"
-                " move one away."
-            )
-    # A held-out split may well have a single class, so only a repeated name is a wrapper there.
-    inner = {split: folder / folder.name for split, folder in splits.items()}
-    return {s: inner[s] if _holds_classes(inner[s]) else folder for s, folder in splits.items()}
+@dataclasses.dataclass(eq=False)
+class Folder:
+    """A folder's image paths and its subfolders, in the order of their names."""
+
+    path: str
+    name: str
+    entries: list["str | Folder"] = dataclasses.field(default_factory=list)
+
+    @functools.cached_property
+    def subfolders(self) -> list["Folder"]:
+        """Those with an image somewhere below them."""
+        return [entry for entry in self.entries if isinstance(entry, Folder) and entry.count]
+
+    @functools.cached_property
+    def count(self) -> int:
+        """How many images it has, at any depth."""
+        return sum(entry.count if isinstance(entry, Folder) else 1 for entry in self.entries)
+
+    @property
+    def loose(self) -> int:
+        """How many images lie directly in it."""
+        return self.count - sum(folder.count for folder in self.subfolders)
+
+    def images(self) -> Iterator[str]:
+        for entry in self.entries:
+            yield from entry.images() if isinstance(entry, Folder) else [entry]
 
 
-def list_classes(folder: Path) -> Classes:
-    """The images at any depth below each subfolder that has some, sorted by name."""
-    classes: dict[str, list[str]] = {}
-    for name, entry in _visible(folder):
-        if entry.is_dir():
-            classes.setdefault(name, []).extend(list_images(entry.path))
-    return {name: paths for name, paths in classes.items() if paths}
+@dataclasses.dataclass(frozen=True)
+class Listing:
+    """`linked` are the folders that links led to, which may lie anywhere."""
+
+    root: Folder
+    notices: list[str]
+    linked: list[Path]
 
 
-def list_images(folder: str | Path, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """The image files at any depth below `folder`, following links but not in circles."""
-    real = os.path.realpath(folder)
-    for name, entry in [] if real in above else _visible(folder):
-        if entry.is_dir():
-            yield from list_images(entry.path, above | {real})
-        elif _is_image(name):
-            yield entry.path
+def walk(path: str | Path) -> Listing:
+    """Lists the images below `path`. A folder that several paths lead to gets the most direct."""
+    root, left_out = (
+        Folder(str(path), Path(path).name),
+        collections.defaultdict[str, list[str]](list),
+    )
+    queue, seen, linked = [(0, 0, root.path, root, False)], set[str](), []
+    real_root = Path(path).resolve()
+    while queue:
+        links, depth, _, folder, is_link = heapq.heappop(queue)
+        real = Path(folder.path).resolve()
+        if depth > MAX_DEPTH:
+            raise UserError(f"{path} has folders nested deeper than the limit of {MAX_DEPTH}.")
+        below = real_root, Path(folder.path).parent.resolve()
+        if str(real) in seen or (is_link and any(f.is_relative_to(real) for f in below)):
+            left_out["links that lead upwards, or to a folder that is listed"] += [folder.path]
+            continue
+        seen.add(str(real))
+        linked += [real] * is_link
+        try:
+            entries = _visible(folder.path)
+        except PermissionError:
+            if folder is root:
+                raise
+            left_out["folders that may not be read"] += [folder.path]
+            continue
+        for name, entry in entries:
+            if _is_folder(entry):
+                folder.entries.append(child := Folder(entry.path, name))
+                link = entry.is_symlink()
+                heapq.heappush(queue, (links + link, depth + 1, entry.path, child, link))
+            elif _is_image(name, entry.path):
+                folder.entries.append(entry.path)
+            else:
+                left_out["files that are not images in a known format"] += [entry.path]
+    notices = [f"Left out {why} ({len(own):,}): {some_of(own)}." for why, own in left_out.items()]
+    return Listing(root, notices, linked)
 
 
-def strays(folders: Mapping[str, Path]) -> list[str]:
-    """Notices of images that belong to no class or split, and so are not used."""
-    loose = {folder: _count_loose(folder) for folder in folders.values()}
-    notices = [
-        f"Left out the images in {f} that have no class: {n:,}." for f, n in loose.items() if n
-    ]
-    train = folders["train"]
-    if _split_of(train.name) and len(folders) > 1:
-        others = [f for f in _subfolders(train.parent).values() if not _split_of(f.name)]
-        notices += [f"Left out {folder}, which is not a split." for folder in others]
-    return notices
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link that leads back to itself.
+        return False
 
 
-def _split_of(name: str) -> str | None:
-    for split, words in _SPELLINGS.items():
-        if re.fullmatch(rf"(seg_)?({words})[ _-]?(set|data|images)?", name, re.IGNORECASE):
-            return split
-    return None
+def _is_image(name: str, path: str) -> bool:
+    """By its suffix if that is a known one, and otherwise by its first bytes."""
+    suffix = name[name.rfind(".") :].lower() if "." in name else ""
+    return suffix in image_suffixes() or (suffix not in _other_suffixes() and is_image(path))
 
 
-def _unwrapped(path: Path) -> tuple[Path, dict[str, Path]]:
-    """Steps into any folder that only wraps the data, as unzipping leaves one, and lists it."""
-    folders = _subfolders(path)
-    if len(folders) == 1 and _holds_data(only := next(iter(folders.values()))):
-        return _unwrapped(only)
-    return path, folders
+@functools.cache
+def _other_suffixes() -> frozenset[str]:
+    """Of text, sound and video, from Python's own table, which is the same on every machine."""
+    kinds = mimetypes.MimeTypes().types_map[True].items()
+    others = "text/", "audio/", "video/", "application/json"
+    return frozenset(suffix for suffix, kind in kinds if kind.startswith(others))
 
 
-def _holds_data(folder: Path) -> bool:
-    return not folder.is_symlink() and bool(_subfolders(folder)) and not _count_loose(folder)
-
-
-def _holds_classes(folder: Path) -> bool:
-    return folder.is_dir() and len(_subfolders(folder)) > max(1, _count_loose(folder) // 2)
-
-
-def _subfolders(folder: Path) -> dict[str, Path]:
-    """Those with an image somewhere below them."""
-    entries = [(name, Path(entry)) for name, entry in _visible(folder) if entry.is_dir()]
-    return {name: path for name, path in entries if any(list_images(path))}
-
-
-def _count_loose(folder: Path) -> int:
-    return sum(_is_image(name) and not entry.is_dir() for name, entry in _visible(folder))
-
-
-def _is_image(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in SUFFIXES
-
-
-def _visible(folder: str | Path) -> list[tuple[str, os.DirEntry[str]]]:
+def _visible(folder: str) -> list[tuple[str, os.DirEntry[str]]]:
     """Entries by name, spelt the same whether macOS or another system wrote them."""
     with os.scandir(folder) as entries:
         named = [(unicodedata.normalize("NFC", entry.name), entry) for entry in entries]
-    if _RUN_FILES.issubset(name for name, _ in named):  # A run's pictures are not data.
-        return []
-    shown = [(n, e) for n, e in named if n[0] != "." and n.lower() not in _SYSTEM_NAMES]
+    is_run = any(name == outputs.CONFIG_FILE for name, _ in named) and outputs.is_run(Path(folder))
+    hidden = _SYSTEM_NAMES | (outputs.RUN_FILES if is_run else set())
+    shown = [
+        (name, entry) for name, entry in named if name[0] != "." and name.lower() not in hidden
+    ]
     return sorted(shown, key=lambda pair: (pair[0], pair[1].name))

@@ -1,29 +1,45 @@
 """The order of training examples, which follows from the seed and the step alone."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 
-def batch_rows(count: int, batch_size: int, seed: int, step: int) -> np.ndarray:
-    """The rows that make up a step's batch.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Order:
+    """Each epoch is a new shuffle, and leaves out whichever rows do not fill its last batch.
 
-    Each epoch is a new shuffle, and leaves out whichever rows do not fill its last batch.
+    Attributes:
+        sources: which of a step's batches each view takes. Equal ones share their images.
+        balance: give every class an equal part of each epoch, by repeating the rarer ones.
     """
-    epoch, batch = divmod(step, count // batch_size)
-    return _shuffle(count, seed, epoch)[batch * batch_size :][:batch_size]
 
+    labels: np.ndarray
+    batch_size: int
+    seed: int
+    sources: Sequence[int] = (0,)
+    balance: bool = False
 
-def view_rows(
-    count: int, batch_size: int, seed: int, step: int, sources: Sequence[int]
-) -> np.ndarray:
-    """The [B, N] rows of a step's views. Views with equal `sources` share their images."""
-    first = step * (max(sources) + 1)
-    return np.stack([batch_rows(count, batch_size, seed, first + s) for s in sources], axis=1)
+    def view_rows(self, step: int) -> np.ndarray:
+        """The [B, N] rows of a step's views."""
+        first = step * (max(self.sources) + 1)
+        return np.stack([self._batch(first + source) for source in self.sources], axis=1)
+
+    def _batch(self, number: int) -> np.ndarray:
+        epoch, batch = divmod(number, len(self.labels) // self.batch_size)
+        return _epoch_rows(self, epoch)[batch * self.batch_size :][: self.batch_size]
 
 
 @functools.lru_cache(maxsize=32)
-def _shuffle(count: int, seed: int, epoch: int) -> np.ndarray:
+def _epoch_rows(order: Order, epoch: int) -> np.ndarray:
     # RandomState's stream is frozen, so a run resumes exactly under any version of NumPy.
-    return np.random.RandomState([seed, epoch]).permutation(count).astype(np.int32)
+    draws, count = np.random.RandomState([order.seed, epoch]), len(order.labels)
+    rows = draws.permutation(count).astype(np.int32)
+    _, sizes = np.unique(order.labels, return_counts=True)
+    if not order.balance or sizes.min() == sizes.max():
+        return rows
+    members = np.split(rows[np.argsort(order.labels[rows], kind="stable")], np.cumsum(sizes)[:-1])
+    quota = -(-count // len(sizes))
+    return draws.permutation(np.concatenate([np.resize(own, quota) for own in members]))[:count]

@@ -1,68 +1,146 @@
-"""Decoding image files, and framing the pictures for a network."""
+"""Decoding image files into upright RGB pictures, within a memory budget."""
 
-import dataclasses
+import contextlib
+import functools
 import io
-import math
-import random
 import stat
-from collections.abc import Callable, Hashable
+import threading
+from collections.abc import Hashable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
-import pillow_heif
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile
 
-pillow_heif.register_heif_opener()
+from mdajax.data import depths, metadata
+from mdajax.data.depths import ValueRanges
 
-#: What a file must end in to count as an image.
-SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif"}
-    | {".bmp", ".gif", ".tif", ".tiff", ".pgm", ".ppm"}
-)
-_FORMATS = "JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF"
-
-#: Sets whose images share a size up to this are trained on whole, as CIFAR is. Others are photos.
-MAX_SMALL_SIDE = 96
 MAX_FILE_BYTES = MAX_CACHED_BYTES = 2**30
+MAX_DECODING_BYTES = 2**31
 
-Size = tuple[int, int]
+_BYTES_A_PIXEL, _BYTES_A_DEEP_PIXEL = 12, 40
 
 
-def read_image_file(path: str | Path) -> bytes:
-    """The file's content. Raises ValueError for what would never end, or not fit in memory."""
-    about = Path(path).stat()
+@functools.cache
+def _formats() -> tuple[str, ...]:
+    """All that Pillow opens but EPS, which it would hand to Ghostscript to run as a program."""
+    Image.preinit()  # The common formats, so that they are tried first.
+    Image.init()
+    return tuple(name for name in Image.ID if name != "EPS")
+
+
+@functools.cache
+def image_suffixes() -> frozenset[str]:
+    """The suffixes that promise an image which we can decode."""
+    formats = _formats()
+    known = (suffix for suffix, name in Image.registered_extensions().items() if name in formats)
+    return frozenset({*known, ".heic", ".heif", ".hif"})
+
+
+def open_image_file(path: str | Path) -> BinaryIO:
+    """Opens a file. Raises ValueError for what would never end, or not fit in memory."""
+    about = (path := Path(path)).stat()
     if not stat.S_ISREG(about.st_mode) or about.st_size > MAX_FILE_BYTES:
         raise ValueError("not an ordinary file of at most 1 GiB")
-    return Path(path).read_bytes()
+    return path.open("rb")
 
 
-def decode(content: bytes, min_side: int | None = None) -> Image.Image:
+def is_image(path: str) -> bool:
+    """Whether a file begins as an image does, whatever its name."""
+    try:
+        with open_image_file(path) as file:
+            return bool(_open(file))
+    except Exception:  # Pillow's readers raise many types.
+        return False
+
+
+def decode(
+    file: BinaryIO, min_side: int | None = None, ranges: ValueRanges | None = None
+) -> Image.Image:
     """An image file as an upright RGB picture, on white where it is transparent.
 
     It is halved for as long as no side falls below `min_side`, which a JPEG does while it decodes.
+    Its `info` has the short `full_side`, and for more than 8 bits the `extremes` of the values.
     Raises ValueError for anything unreadable, and past Pillow's limit of 179 million pixels.
     """
     try:
-        picture: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        full_side = min(picture.size)
-        if min_side:
-            picture.draft("RGB", (min_side, min_side))
-        ImageOps.exif_transpose(picture, in_place=True)
-        picture = _to_rgb(picture)
-        if (factor := _reduction(min(picture.size), min_side)) > 1:
-            picture = picture.reduce(factor)
+        try:
+            return _decode(file, min_side, ranges or {})
+        except Exception:
+            if not (bare := metadata.stripped(file)):
+                raise
+            return _decode(io.BytesIO(bare.content), min_side, ranges or {}, bare.orientation)
     except Image.UnidentifiedImageError:
         raise ValueError("not an image in a known format") from None
     except Image.DecompressionBombError:
         raise ValueError("more than the limit of 179 million pixels") from None
     except Exception as error:  # Pillow's decoders raise many types.
         raise ValueError(str(error)) from error
-    picture.info = {"full_side": full_side}
+
+
+def _open(file: BinaryIO) -> ImageFile.ImageFile:
+    file.seek(4)
+    if file.read(4) == b"ftyp" and not file.read(4).startswith(b"avi"):
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+        return Image.open(file, formats=("HEIF", *_formats()))
+    return Image.open(file, formats=_formats())
+
+
+def _decode(
+    file: BinaryIO, min_side: int | None, ranges: ValueRanges, orientation: int | None = None
+) -> Image.Image:
+    source = _open(file)
+    info: dict[str | tuple[int, int], object] = {"full_side": min(source.size)}
+    if min_side:
+        source.draft("RGB", (min_side, min_side))
+    is_deep = depths.is_deep(source)
+    cost = source.width * source.height * (_BYTES_A_DEEP_PIXEL if is_deep else _BYTES_A_PIXEL)
+    with _BUDGET.reserve(cost):
+        picture: Image.Image = source
+        if is_deep:
+            picture, info["extremes"] = depths.to_8_bits(source, lambda: _open(file), ranges)
+        source.load()
+        picture = metadata.upright(_to_rgb(picture), orientation or metadata.orientation(source))
+        if (factor := _reduction(min(picture.size), min_side)) > 1:
+            picture = picture.reduce(factor)
+    picture.info = info
     return picture
+
+
+def _to_rgb(picture: Image.Image) -> Image.Image:
+    if picture.has_transparency_data:
+        clear = picture if picture.mode == "RGBA" else picture.convert("RGBA")
+        picture = Image.new("RGB", picture.size, "white")
+        picture.paste(clear, mask=clear)
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
 def _reduction(side: int, min_side: int | None) -> int:
     return 2 ** max(0, (side // min_side).bit_length() - 1) if min_side else 1
+
+
+class MemoryBudget:
+    """Makes a thread wait until its bytes are free. One that needs more than all goes alone."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._used, self._changed = limit, 0, threading.Condition()
+
+    @contextlib.contextmanager
+    def reserve(self, size: int) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._used or self._used + size <= self._limit)
+            self._used += size
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._used -= size
+                self._changed.notify_all()
+
+
+_BUDGET = MemoryBudget(MAX_DECODING_BYTES)
 
 
 class PictureCache:
@@ -72,80 +150,16 @@ class PictureCache:
         self._room = limit
         self._kept: dict[Hashable, tuple[np.ndarray, int, int | None]] = {}
 
-    def decode(
-        self, name: Hashable, read: Callable[[], bytes], min_side: int | None
-    ) -> Image.Image:
-        """What `decode` gives for the file `name`, which is read only if it has to be."""
+    def get(self, name: Hashable, min_side: int | None) -> Image.Image | None:
+        """The picture that `decode` would give, if it is kept."""
         if name in self._kept:
             pixels, side, kept_for = self._kept[name]
             if _reduction(side, min_side) == _reduction(side, kept_for):
                 return Image.fromarray(pixels)
-        picture = decode(read(), min_side)
+        return None
+
+    def keep(self, name: Hashable, min_side: int | None, picture: Image.Image) -> None:
         size = 3 * picture.width * picture.height
         if name not in self._kept and size <= self._room:
             self._room -= size
             self._kept[name] = np.asarray(picture), picture.info["full_side"], min_side
-        return picture
-
-
-def _to_rgb(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it.
-        values = np.asarray(picture)
-        clear = values == picture.info.get("transparency", -1)
-        picture = Image.fromarray(np.where(clear, 255, values >> 8).clip(0, 255).astype(np.uint8))
-    if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
-
-
-def small_size(sizes: set[Size]) -> Size | None:
-    """The one size of a small-image set with these `sizes`, or None for photos."""
-    size, *others = sizes
-    return size if not others and max(size) <= MAX_SMALL_SIDE else None
-
-
-@dataclasses.dataclass(frozen=True)
-class Framing:
-    """How pictures of any shape become arrays of one.
-
-    Attributes:
-        size: the arrays' height and width.
-        crop_share: evaluation sees this share of the largest centred box of that shape.
-        min_area: training sees a random box of at least this share of the area; at 1 it sees
-            what evaluation does.
-    """
-
-    size: Size
-    crop_share: float = 1.0
-    min_area: float = 1.0
-
-    @property
-    def min_side(self) -> int:
-        """Decoding at no less than this, the smallest box still has a pixel for each of ours."""
-        return math.ceil(max(self.size) / min(self.crop_share / 2, math.sqrt(0.75 * self.min_area)))
-
-    def for_evaluation(self) -> "Framing":
-        """Without what only training uses."""
-        return Framing(self.size, self.crop_share)
-
-    def centre_crop(self, picture: Image.Image) -> np.ndarray:
-        scale = self.crop_share * min(picture.height / self.size[0], picture.width / self.size[1])
-        return self._resize(picture, scale * self.size[1], scale * self.size[0], 0.5, 0.5)
-
-    def random_crop(self, picture: Image.Image, draws: random.Random) -> np.ndarray:
-        """A box of random area and aspect (Szegedy et al. 2015), or the centre if none fits."""
-        for _ in range(10 if self.min_area < 1 else 0):
-            area = draws.uniform(self.min_area, 1) * picture.width * picture.height
-            aspect = (4 / 3) ** draws.uniform(-1, 1)
-            width, height = math.sqrt(area * aspect), math.sqrt(area / aspect)
-            if width <= picture.width and height <= picture.height:
-                return self._resize(picture, width, height, draws.random(), draws.random())
-        return self.centre_crop(picture)
-
-    def _resize(
-        self, picture: Image.Image, width: float, height: float, across: float, down: float
-    ) -> np.ndarray:
-        left, top = across * max(0, picture.width - width), down * max(0, picture.height - height)
-        box = left, top, min(left + width, picture.width), min(top + height, picture.height)
-        return np.asarray(picture.resize(self.size[::-1], Image.Resampling.BICUBIC, box))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from mdajax.data.arrays import Arrays, from_arrays
 from mdajax.data.cifar import CIFAR10, CIFAR100, load_cifar
@@ -24,7 +25,7 @@ _SHIPPED: dict[str, Reader] = {
     "folder": load_folder,
     "fashion_mini": lambda path: load_fashion_mini(),
 }
-_READERS = Registry(_SHIPPED)
+READERS = Registry(_SHIPPED)
 
 
 def register_data(
@@ -44,16 +45,16 @@ def register_data(
     """
     given = {"train": train, "validation": validation, "test": test}
     dataset = from_arrays({s: own for s, own in given.items() if own is not None}, class_names)
-    _READERS.add(name, lambda path: dataset)
+    READERS.add(name, lambda path: dataset)
 
 
 def find_reader(name: str) -> Reader:
     """The reader of the data set called `name`."""
     if name.startswith("tfds:"):
         return partial(load_tfds, name.removeprefix("tfds:"))
-    if name not in _READERS:
-        raise unknown_name("data.name", name, [*_READERS, "tfds:NAME"])
-    return _READERS[name]
+    if name not in READERS:
+        raise unknown_name("data.name", name, [*READERS, "tfds:NAME"])
+    return READERS[name]
 
 
 def data_path(directory: str) -> Path | None:
@@ -64,11 +65,6 @@ def data_path(directory: str) -> Path | None:
     return path
 
 
-def load_dataset(name: str, directory: str = "", min_side: int = 0) -> Dataset:
-    """Reads the data set `name` from `directory`, or from its usual place if that is empty.
-
-    A folder's photos are decoded as they are checked; `min_side` lets training reuse that work.
-    """
-    if name == "folder":
-        return load_folder(data_path(directory), min_side)
-    return find_reader(name)(data_path(directory))
+def load_dataset(name: str, directory: str = "", **folder_options: Any) -> Dataset:
+    """Reads the data set `name` from `directory`, or from its usual place if that is empty."""
+    return find_reader(name)(data_path(directory), **(folder_options if name == "folder" else {}))

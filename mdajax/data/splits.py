@@ -1,4 +1,4 @@
-"""Holding out validation data, and keeping it apart from the training data."""
+"""Holding out validation data, and keeping each thing's pictures on one side of a split."""
 
 import dataclasses
 import itertools
@@ -10,46 +10,80 @@ from mdajax.data.dataset import Dataset, Examples
 from mdajax.errors import UserError
 
 SPLITS = "train", "validation", "test"
+#: What counts as one thing: a class's subfolder, near-copies, or only identical files.
+GROUPINGS = "subfolders", "copies", "identical"
 
 
 def hold_out(dataset: Dataset, share: float, seed: int) -> Dataset:
-    """Moves a share of each class from training to validation, keeping copies on one side."""
+    """Moves a share of each class's things to validation: at least one, and never the last."""
     train = dataset.train
-    groups = _groups(train)
-    _, firsts = np.unique(groups, return_index=True)
-    firsts = np.random.RandomState(seed).permutation(np.sort(firsts))
-    by_class = firsts[np.argsort(train.labels[firsts], kind="stable")]
-    members = np.split(by_class, np.cumsum(np.bincount(train.labels[firsts]))[:-1])
-    counts = [round(share * len(rows)) for rows in members]
-    counts = counts if any(counts) else [1] * len(counts)
-    chosen = [rows[: min(n, len(rows) - 1)] for n, rows in zip(counts, members, strict=True)]
-    held = np.isin(groups, groups[np.concatenate(chosen)])
-    if not held.any():
+    _, firsts, things = np.unique(train.things, return_index=True, return_inverse=True)
+    # Numbered in a random order, so that a class gives up its lowest numbers.
+    shuffled = np.random.RandomState(seed).permutation(np.argsort(firsts))
+    # A thing that is most of its class, as a fixed camera's empty frames may be, comes last.
+    is_most = 2 * np.bincount(things) > np.bincount(train.labels)[train.labels[firsts]]
+    things = np.argsort(shuffled[np.argsort(is_most[shuffled], kind="stable")])[things]
+    pairs = np.unique(things.astype(np.int64) * dataset.num_classes + train.labels)
+    held = _choose(*np.divmod(pairs, dataset.num_classes), share)
+    return with_validation(dataset, np.isin(things, held))
+
+
+def _choose(things: np.ndarray, labels: np.ndarray, share: float) -> list[int]:
+    """From sorted pairs of a thing and a class that it has pictures in. The rarest picks first."""
+    totals, starts = np.bincount(labels), np.searchsorted(things, np.arange(things[-1] + 2))
+    members = np.split(things[np.argsort(labels, kind="stable")], np.cumsum(totals)[:-1])
+    left, held = totals.copy(), set[int]()
+    for label in np.argsort(totals, kind="stable"):
+        kept = totals[label] - max(1, round(share * totals[label]))
+        for thing in members[label].tolist():
+            if left[label] <= kept:
+                break
+            classes = labels[starts[thing] : starts[thing + 1]]
+            if thing not in held and left[classes].min() > 1:
+                held.add(thing)
+                left[classes] -= 1
+    return list(held)
+
+
+def with_validation(dataset: Dataset, is_held: np.ndarray) -> Dataset:
+    """Moves these training rows to validation."""
+    if not is_held.any():
         raise UserError(
             "The classes are too small to hold out any image for validation. Give each at least"
-            " two different ones."
+            " two pictures that are neither near-copies nor in one thing's subfolder."
         )
-    splits = {**dataset.splits, "train": train[~held], "validation": train[held]}
-    return dataclasses.replace(dataset, splits=splits)
+    splits = {"train": dataset.train[~is_held], "validation": dataset.train[is_held]}
+    return dataclasses.replace(dataset, splits={**dataset.splits, **splits})
 
 
 def separate_copies(splits: Mapping[str, Examples]) -> tuple[dict[str, Examples], list[str]]:
-    """The splits with no file in two of them, and notices of what that left out.
+    """The splits with no picture in two of them, and notices of what that left out.
 
     The later split keeps its copy, unless that would take the earlier one's last of a class.
     """
     splits, notices = dict(splits), []
     for earlier, later in itertools.combinations([s for s in SPLITS if s in splits], 2):
-        first = splits[earlier]
-        is_copy = np.isin(_groups(first), _groups(splits[later]))
-        first = first[~(is_copy & np.isin(first.labels, first.labels[~is_copy]))]
-        second = splits[later][~np.isin(_groups(splits[later]), _groups(first))]
-        for name, other, kept in (earlier, later, first), (later, earlier, second):
-            if count := len(splits[name]) - len(kept):
-                notices.append(f"Left out {count:,} {name} files that are also {other} files.")
-            splits[name] = kept
+        first, second = splits[earlier], splits[later]
+        is_copy = np.isin(first.things, second.things)
+        from_first = is_copy & np.isin(first.labels, first.labels[~is_copy])
+        from_second = np.isin(second.things, first.things[~from_first])
+        for split, twins, rows in (earlier, second, from_first), (later, first, from_second):
+            if rows.any():
+                own, other = splits[split], later if split == earlier else earlier
+                twin = twins.name(int(np.argmax(twins.things == own.things[rows.argmax()])))
+                notices.append(
+                    f"Left out {rows.sum():,} {split} files that are copies or near-copies of"
+                    f" {other} files, as {own.name(int(rows.argmax()))} is of {twin}."
+                )
+                splits[split] = own[~rows]
     return {split: examples for split, examples in splits.items() if len(examples)}, notices
 
 
-def _groups(examples: Examples) -> np.ndarray:
-    return np.arange(len(examples)) if examples.groups is None else examples.groups
+def joined_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Numbers the groups that rows form if they are equal in either array, directly or not."""
+    from scipy.sparse import coo_array, csgraph
+
+    ours, theirs = (np.unique(values, return_inverse=True)[1] for values in (first, second))
+    count = len(ours)
+    edges = coo_array((np.ones(count, bool), (ours, count + theirs)), (2 * count, 2 * count))
+    return csgraph.connected_components(edges, directed=False)[1][ours]

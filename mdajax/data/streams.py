@@ -3,17 +3,18 @@
 import contextlib
 import os
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
+from mdajax.console import progress_bar
+from mdajax.data.crops import CropSpec
 from mdajax.data.dataset import Examples
-from mdajax.data.order import view_rows
-from mdajax.data.pictures import Framing
+from mdajax.data.order import Order
 
 _MAX_THREADS = 16  # Past this they only wait for the interpreter lock.
+_MAX_CHUNK = 256
 
 
 def in_parallel(load: Callable[[int], Any], indices: range, ahead: int = 64) -> Iterator[Any]:
@@ -31,17 +32,29 @@ def in_parallel(load: Callable[[int], Any], indices: range, ahead: int = 64) -> 
 
 def with_progress(items: Iterator[Any], total: int, label: str) -> Iterator[Any]:
     """Shows a bar on a terminal, if `items` take more than a moment."""
-    return iter(tqdm(items, label, total, leave=False, delay=1, disable=None))
+    return iter(progress_bar(items, label, total, leave=False, delay=1, disable=None))
+
+
+def in_chunks(work: Callable[[int], None], count: int, label: str) -> None:
+    """Calls `work` for each index. A small image decodes faster than a thread can be handed it."""
+    size = min(max(count // 128, 1), _MAX_CHUNK)
+
+    def of_chunk(chunk: int) -> int:
+        for index in range(count)[size * chunk :][:size]:
+            work(index)
+        return chunk
+
+    chunks = range(-(-count // size))
+    for _ in with_progress(in_parallel(of_chunk, chunks), len(chunks), label):
+        pass
 
 
 def training_crops(
     examples: Examples,
-    framing: Framing,
+    framing: CropSpec,
     *,
-    batch_size: int,
+    order: Order,
     share: range,
-    sources: Sequence[int],
-    seed: int,
     steps: range,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each step, [b, N, H, W, 3] crops and [b, N] labels of the `share` of its batch.
@@ -52,9 +65,9 @@ def training_crops(
 
     def load(index: int) -> tuple[list[np.ndarray], np.ndarray]:
         step, place = divmod(index, len(share))
-        rows = view_rows(len(examples), batch_size, seed, step, sources)[share[place]]
+        rows = order.view_rows(step)[share[place]]
         pictures = {row: examples.picture(row, framing.min_side) for row in set(rows)}
-        draws = random.Random(f"{seed} {step} {share[place]}")
+        draws = random.Random(f"{order.seed} {step} {share[place]}")
         return [framing.random_crop(pictures[row], draws) for row in rows], examples.labels[rows]
 
     indices = range(steps.start * len(share), steps.stop * len(share))
@@ -64,10 +77,10 @@ def training_crops(
         yield np.array(crops), np.array(labels, np.int32)
 
 
-def centre_crops(examples: Examples, framing: Framing, rows: np.ndarray) -> Iterator[np.ndarray]:
+def centre_crops(examples: Examples, framing: CropSpec, rows: np.ndarray) -> Iterator[np.ndarray]:
     """For each row of the [batches, b] `rows`, those images framed for evaluation."""
     images, flat, framing = examples.images, rows.ravel(), framing.for_evaluation()
-    if isinstance(images, np.ndarray) and framing == Framing(images.shape[1:3]):
+    if isinstance(images, np.ndarray) and framing == CropSpec(images.shape[1:3]):
         yield from (images[batch] for batch in rows)
         return
 
@@ -79,19 +92,15 @@ def centre_crops(examples: Examples, framing: Framing, rows: np.ndarray) -> Iter
         yield np.array([next(loaded) for _ in batch])
 
 
-def decode_all(examples: Examples, framing: Framing) -> Examples:
+def decode_all(examples: Examples, framing: CropSpec) -> Examples:
     """The examples with their images framed for evaluation, in one array."""
     if isinstance(examples.images, np.ndarray):
         return examples
     images = np.empty((len(examples), *framing.size, 3), np.uint8)
 
-    def load(chunk: int) -> int:
-        # In chunks, since a small image decodes faster than it can be handed to a thread.
-        for row in range(len(examples))[256 * chunk :][:256]:
-            images[row] = framing.centre_crop(examples.picture(row, framing.min_side))
-        return chunk
+    def load(row: int) -> None:
+        picture = examples.picture(row, framing.min_side)
+        images[row] = framing.centre_crop(picture)
 
-    chunks = range(-(-len(examples) // 256))
-    for _ in with_progress(in_parallel(load, chunks), len(chunks), "Decoding"):
-        pass
+    in_chunks(load, len(examples), "Decoding")
     return Examples(images, examples.labels, examples.groups)

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import re
+import zlib
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,8 +12,8 @@ from typing import Any
 import numpy as np
 import platformdirs
 
+from mdajax.data.crops import small_size
 from mdajax.data.dataset import Dataset, EncodedImages, Examples
-from mdajax.data.pictures import small_size
 from mdajax.data.records import ArrayRecords, Records, TFRecords
 from mdajax.data.streams import with_progress
 from mdajax.errors import UserError, damaged_file
@@ -91,7 +92,9 @@ def read_prepared(builder: Any) -> Dataset:
         splits["test"] = splits.pop("validation")
     height, width, _ = info.features[image_key].shape
     size = small_size({(height, width)}) if height and width else None
-    return Dataset(splits, tuple(info.features[label_key].names), size)
+    return Dataset(
+        splits, tuple(info.features[label_key].names), size, locations=(Path(info.data_dir),)
+    )
 
 
 def _feature_keys(info: Any) -> tuple[str, str]:
@@ -131,16 +134,17 @@ def _read_split(info: Any, split: str, image_key: str, label_key: str) -> Exampl
     images = EncodedImages(
         places=index[:, :2],
         lengths=index[:, 2],
-        read=lambda place: parse(records.read(*place.tolist()))[0],
+        digests=index[:, 4].astype("<u4"),
+        open=lambda place: io.BytesIO(parse(records.read(*place.tolist()))[0]),
         describe=lambda place: f"A record in {paths[place[0]]}",
     )
     return Examples(images, index[:, 3].astype(np.int32))
 
 
 def _index(paths: list[Path], records: Records, parse: Any, label_key: str) -> np.ndarray:
-    """Each record's file, position, image length and label. Cached: it takes a pass over all."""
+    """Each record's file, position, image length, label and checksum. Cached, as it reads all."""
     stamps = [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-    name = hashlib.sha256(repr((stamps, label_key)).encode()).hexdigest()
+    name = hashlib.sha256(repr((stamps, label_key, "crc32")).encode()).hexdigest()
     cached = platformdirs.user_cache_path("mdajax", ensure_exists=True) / f"index-{name}.npy"
     if not cached.exists():
         rows = []
@@ -148,13 +152,13 @@ def _index(paths: list[Path], records: Records, parse: Any, label_key: str) -> n
             try:
                 for position, record in records.scan(file):
                     image, label = parse(record)
-                    rows.append((file, position, len(image), label))
+                    rows.append((file, position, len(image), label, zlib.crc32(image)))
             except UserError:
                 raise
             except Exception as error:
                 raise damaged_file(paths[file], _brief(error)) from error
         content = io.BytesIO()
-        np.save(content, np.array(rows, np.int64).reshape(-1, 4))
+        np.save(content, np.array(rows, np.int64).reshape(-1, 5))
         write_atomically(cached, content.getvalue())
     return np.load(cached)
 

@@ -1,7 +1,6 @@
 """Accuracy on held-out data, with each example counted exactly once."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 
 import flax.linen as nn
@@ -10,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from mdajax import lanes
+from mdajax.data.crops import CropSpec
 from mdajax.data.dataset import Examples
-from mdajax.data.pictures import Framing
 from mdajax.data.streams import centre_crops
+from mdajax.evaluation.scores import balanced_accuracy
 from mdajax.models.networks import Variables
 from mdajax.training import devices
-
-_Z_95 = 1.959964
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,14 +36,13 @@ class Answers:
     def ensemble_accuracy(self) -> float:
         return float((self.classes[:, -1] == self.labels).mean())
 
-    def balanced_accuracy(self, head: int) -> float:
-        """The mean of the accuracies of the classes that have examples."""
-        totals = np.bincount(self.labels)
-        right = np.bincount(self.labels, self.classes[:, head] == self.labels)
-        return float((right[totals > 0] / totals[totals > 0]).mean())
+    @property
+    def balanced_accuracies(self) -> list[float]:
+        """Each head's mean over classes."""
+        return [balanced_accuracy(self.labels, own) for own in self.classes.T[:-1]]
 
 
-Evaluator = Callable[[Variables, Examples, Framing], Answers]
+Evaluator = Callable[[Variables, Examples, CropSpec], Answers]
 
 
 def evaluator(model: nn.Module, batch_size: int) -> Evaluator:
@@ -62,7 +59,7 @@ def evaluator(model: nn.Module, batch_size: int) -> Evaluator:
         voters = jnp.concatenate([heads, heads.mean(0, keepdims=True)]).swapaxes(0, 1)
         return devices.gather(voters.argmax(-1)), devices.gather(voters.max(-1))
 
-    def evaluate(variables: Variables, examples: Examples, framing: Framing) -> Answers:
+    def evaluate(variables: Variables, examples: Examples, framing: CropSpec) -> Answers:
         # The last batch repeats the last example, so that one shape is compiled.
         padded = np.arange(len(examples) + -len(examples) % batch_size).clip(max=len(examples) - 1)
         rows = padded.reshape(-1, batch_size)[:, devices.host_share(batch_size)]
@@ -74,10 +71,3 @@ def evaluator(model: nn.Module, batch_size: int) -> Evaluator:
         return Answers(examples.labels, *columns)
 
     return evaluate
-
-
-def accuracy_interval(accuracy: float, count: int) -> list[float]:
-    """The 95% interval of Wilson (1927), which holds for few examples and near 0 or 1 too."""
-    prior = _Z_95**2 / count
-    reach = math.sqrt(prior * accuracy * (1 - accuracy) + prior**2 / 4)
-    return [min(max((accuracy + prior / 2 + s * reach) / (1 + prior), 0.0), 1.0) for s in (-1, 1)]

@@ -1,51 +1,60 @@
 """Evaluating a saved model on whatever labelled data a folder holds."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdajax.data import corrupted
+from mdajax.data import corrupted, membership
 from mdajax.data.cifar import find_cifar, load_cifar
-from mdajax.data.dataset import Dataset, Examples
-from mdajax.data.folders import drop_unreadable, label_files
+from mdajax.data.crops import CropSpec
+from mdajax.data.dataset import Dataset, EncodedImages, Examples
+from mdajax.data.folders import by_subfolder, read_files
 from mdajax.data.imagenet import find_tiny_imagenet, load_tiny_imagenet
-from mdajax.data.listing import list_classes, split_folders
-from mdajax.data.pictures import Framing, PictureCache
+from mdajax.data.layouts import find_splits, unused_images
+from mdajax.data.listing import walk
 from mdajax.data.sources import load_dataset
 from mdajax.data.streams import with_progress
 from mdajax.errors import UserError
-from mdajax.evaluation.accuracy import accuracy_interval, evaluator
+from mdajax.evaluation.accuracy import evaluator
 from mdajax.evaluation.corruptions import ALL_19, corruption_scores
+from mdajax.evaluation.scores import scores
 from mdajax.inference.saved_model import SavedModel
 from mdajax.training import devices
 
 _BATCH_PER_DEVICE = 64
 
 
-def evaluate_model(
-    model: SavedModel, data: str, *, data_name: str = "", image_size: int = 0
-) -> dict[str, Any]:
-    """Accuracy on the test data in `data`, or else on its validation data, or else on all of it.
+class Labelled(NamedTuple):
+    """Images to measure a model on, which split they are, and where they were read from."""
+
+    split: str
+    examples: Examples
+    notices: Sequence[str]
+    locations: Sequence[Path]
+
+
+def find_labelled(model: SavedModel, data: str, data_name: str = "") -> Labelled:
+    """The test data in `data`, or else its validation data, or else all that was not trained on.
 
     CIFAR, tiny-ImageNet and class folders are told by their layout; others need `data_name`.
     """
     if dataset := _published_dataset(model, data, data_name):
         split = next((s for s in ("test", "validation") if s in dataset.splits), "train")
-        examples, notices = _renumber(dataset, split, model), list(dataset.notices)
-    else:
-        split, examples, notices = _class_folders(model, _existing(data))
+        return Labelled(split, _renumber(dataset, split, model), dataset.notices, dataset.locations)
+    return _class_folders(model, _existing(data))
+
+
+def evaluate_model(model: SavedModel, data: Labelled, *, image_size: int = 0) -> dict[str, Any]:
+    split, examples, notices, _ = data
     framing = model.framing
     if image_size:
         framing = dataclasses.replace(framing, size=(image_size, image_size))
-    accuracy = _scorer(model)(examples, framing)
     return {
-        "accuracy": accuracy,
-        "accuracy_interval": accuracy_interval(accuracy, len(examples)),
+        **scores(examples, _classifier(model)(examples, framing), model.class_names),
         "split": "all" if split == "train" else split,
-        "examples_evaluated": len(examples),
         "image_size": list(framing.size),
         "notices": notices,
     }
@@ -61,19 +70,20 @@ def evaluate_corruptions(model: SavedModel, data: str, *, image_size: int = 0) -
             f"Found no corrupted data in {path}. Point --data at labels.npy and its CORRUPTION.npy"
             " files, or at CORRUPTION/SEVERITY/CLASS/ folders."
         )
-    score, errors = _scorer(model), dict[str, list[float]]()
+    classify, errors = _classifier(model), dict[str, list[float]]()
     for name, levels in with_progress(iter(found.items()), len(found), "Corruptions"):
         for read in levels:
             examples = read()
             size = (image_size, image_size) if image_size else examples.picture(0).size[::-1]
-            errors.setdefault(name, []).append(1 - score(examples, Framing(size)))
+            is_wrong = classify(examples, CropSpec(size)) != examples.labels
+            errors.setdefault(name, []).append(float(is_wrong.mean()))
     return corruption_scores(errors, normalise=not arrays)
 
 
-def _scorer(model: SavedModel) -> Callable[[Examples, Framing], float]:
+def _classifier(model: SavedModel) -> Callable[[Examples, CropSpec], np.ndarray]:
     evaluate = evaluator(model.network, _BATCH_PER_DEVICE * devices.count())
     variables = devices.replicate(model.variables)
-    return lambda examples, framing: evaluate(variables, examples, framing).head_accuracies[0]
+    return lambda examples, framing: evaluate(variables, examples, framing).classes[:, 0]
 
 
 def _published_dataset(model: SavedModel, data: str, data_name: str) -> Dataset | None:
@@ -97,19 +107,35 @@ def _renumber(dataset: Dataset, split: str, model: SavedModel) -> Examples:
     return Examples(examples.images, labels)
 
 
-def _class_folders(model: SavedModel, path: Path) -> tuple[str, Examples, list[str]]:
-    folders = split_folders(path) if path.is_dir() else {}
-    held_out = [split for split in ("test", "validation") if split in folders]
-    for split in held_out or folders:
-        if classes := list_classes(folders[split]):
-            files = label_files(classes, model.class_names, folders[split])
-            examples, _, notices = drop_unreadable(files, PictureCache(), model.framing.min_side)
-            if len(examples):
-                return split, examples, notices
+def _class_folders(model: SavedModel, path: Path) -> Labelled:
+    listing = walk(path) if path.is_dir() else None
+    layout = find_splits(listing.root) if listing else {}
+    for split in "test", "validation", "train":
+        if listing and (classes := layout.get(split)):
+            min_side, ranges = model.framing.min_side, model.value_ranges
+            files = read_files({split: classes}, model.class_names, path, min_side, ranges=ranges)
+            if len(examples := files.splits[split]):
+                notices = [*listing.notices, *unused_images(listing.root, layout), *files.notices]
+                split, examples, seen = _unseen(model, split, examples)
+                examples = by_subfolder(examples, classes)
+                return Labelled(split, examples, notices + seen, [path, *listing.linked])
     raise UserError(
         f"Found no readable labelled images in {path}. Give a folder with one folder for each"
         " class, name the data set with --data-name, or add --corruptions."
     )
+
+
+def _unseen(model: SavedModel, split: str, examples: Examples) -> tuple[str, Examples, list[str]]:
+    """Without the model's training files and their near-copies, unless there is nothing else."""
+    if not (model.trained_on and isinstance(examples.images, EncodedImages)):
+        return split, examples, []
+    is_trained = membership.contains(model.trained_on, examples.images.digests)
+    is_seen = np.isin(examples.things, examples.things[is_trained])
+    if is_seen.all():
+        return "training", examples, ["The model was trained on all of these images."]
+    notice = f"Left out {is_seen.sum():,} images that the model was trained on, or copies of them."
+    split = "held-out" if split == "train" else split
+    return split, examples[~is_seen], [notice] if is_seen.any() else []
 
 
 def _existing(data: str) -> Path:

@@ -1,10 +1,8 @@
 """Classifying image files, with the preprocessing that validation uses."""
 
-import csv
 import itertools
 import math
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -12,12 +10,16 @@ from typing import NamedTuple, TextIO
 import jax
 import numpy as np
 
-from mdajax.data.listing import list_images
-from mdajax.data.pictures import Framing, decode, read_image_file
+from mdajax.data.crops import CropSpec
+from mdajax.data.depths import ValueRanges
+from mdajax.data.listing import walk
+from mdajax.data.pictures import decode, open_image_file
 from mdajax.data.streams import in_parallel
+from mdajax.text import csv_row, is_formula
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
+_COLUMNS = "path", "class", "probability"
 _PIXELS_A_DEVICE, _MAX_BATCH = 1_200_000, 256
 
 
@@ -30,17 +32,27 @@ class Prediction(NamedTuple):
     error: str = ""
 
 
-def find_files(paths: Paths) -> list[str]:
-    """Files as they are given, and the images at any depth below each folder."""
-    given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    named = (os.path.expanduser(path) for path in given)  # noqa: PTH111  (Path would respell it)
-    return [file for name in named for file in (list_images(name) if _is_folder(name) else [name])]
+def find_files(paths: Paths) -> tuple[list[str], list[str], list[Path]]:
+    """Files as they are given and the images below each folder; notices; and where they lie."""
+    files, notices, locations = list[str](), list[str](), list[Path]()
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        name = os.path.expanduser(given)  # noqa: PTH111  (Path would respell it)
+        locations += [Path(name)] if name else []
+        if name and Path(name).is_dir():
+            listing = walk(name)
+            files += listing.root.images()
+            notices += listing.notices
+            locations += listing.linked
+        else:
+            files.append(name)
+    return files, notices, locations
 
 
 def predict_files(
     probabilities: Callable[[np.ndarray], jax.Array],
     class_names: Sequence[str],
-    framing: Framing,
+    framing: CropSpec,
+    value_ranges: ValueRanges,
     files: Sequence[str],
     top_k: int,
 ) -> Iterator[Prediction]:
@@ -50,7 +62,8 @@ def predict_files(
 
     def load(index: int) -> tuple[np.ndarray, str]:
         try:
-            return framing.centre_crop(decode(read_image_file(files[index]), framing.min_side)), ""
+            with open_image_file(files[index]) as file:
+                return framing.centre_crop(decode(file, framing.min_side, value_ranges)), ""
         except (OSError, ValueError) as error:
             return blank, getattr(error, "strerror", str(error))
 
@@ -67,23 +80,17 @@ def predict_files(
 
 def write_csv(predictions: Iterable[Prediction], file: TextIO) -> None:
     """A row for each class of each prediction, in which a spreadsheet finds no formula."""
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(["path", "class", "probability"])
+    file.write(csv_row(_COLUMNS))
     for path, classes, probabilities, _ in predictions:
         for name, probability in zip(classes, probabilities, strict=True):
-            writer.writerow([_as_text(path, "./"), _as_text(name, "'"), f"{probability:.6f}"])
+            file.write(csv_row(["./" * is_formula(path) + path, name, f"{probability:.6f}"]))
 
 
-def _as_text(cell: str, prefix: str) -> str:
-    is_formula = re.match(r"\s*[=+@-]|[\t\r]", cell) and not re.fullmatch(r"[+-][\d.]*", cell)
-    return prefix + cell if is_formula else cell
+def is_prediction_csv(content: bytes) -> bool:
+    return content.startswith(csv_row(_COLUMNS).encode())
 
 
-def _is_folder(name: str) -> bool:
-    return bool(name) and Path(name).is_dir()
-
-
-def _batch_size(framing: Framing, count: int) -> int:
+def _batch_size(framing: CropSpec, count: int) -> int:
     """A power of two for each device, so that few shapes are compiled, and no more than needed."""
     devices = jax.local_device_count()
     most = min(_MAX_BATCH, _PIXELS_A_DEVICE // math.prod(framing.size), (2 * count - 1) // devices)

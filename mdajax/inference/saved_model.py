@@ -16,28 +16,37 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import ArrayLike
 
 from mdajax.checks import check_images
-from mdajax.data.pictures import Framing
+from mdajax.data.crops import CropSpec
+from mdajax.data.depths import ValueRanges
 from mdajax.errors import UserError, damaged_file
 from mdajax.files import write_atomically, write_json
 from mdajax.inference.prediction import Paths, Prediction, find_files, predict_files
 from mdajax.models.backbones import Backbone, find_backbone
 from mdajax.models.networks import Network, Normalization, Variables
+from mdajax.outputs import MODEL_FILE, MODEL_FOLDER, TRAINED_ON_FILE, WEIGHTS_FILE
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
+_FORMAT_1_RANGES = {"integer": (0, 65535), "float": (0, 255)}
 
 
 @dataclasses.dataclass(frozen=True)
 class SavedModel:
-    """A trained classifier. Calling it turns [B, H, W, 3] images in [0, 1] into [B, C] logits."""
+    """A trained classifier. Calling it turns [B, H, W, 3] images in [0, 1] into [B, C] logits.
+
+    Attributes:
+        value_ranges: black and white in the training files of more than 8 bits.
+        trained_on: a filter of a folder's training files, from `membership.remember`.
+    """
 
     architecture: str
     class_names: tuple[str, ...]
-    framing: Framing
+    framing: CropSpec
     normalization: Normalization
     variables: Variables = dataclasses.field(repr=False)
     backbone: Backbone | None = dataclasses.field(default=None, repr=False, compare=False)
+    value_ranges: ValueRanges = dataclasses.field(default_factory=dict)
+    trained_on: bytes = dataclasses.field(default=b"", repr=False)
 
     def __call__(self, images: ArrayLike) -> jax.Array:
         images = jnp.asarray(images)
@@ -49,11 +58,13 @@ class SavedModel:
 
         A file that cannot be read does not stop the rest: its prediction has an `error`.
         """
-        return list(self.stream_predictions(find_files(paths), top_k=top_k))
+        return list(self.stream_predictions(find_files(paths)[0], top_k=top_k))
 
     def stream_predictions(self, files: Sequence[str], *, top_k: int = 1) -> Iterator[Prediction]:
         """The predictions for `files`, each as soon as it is made."""
-        return predict_files(self._probabilities, self.class_names, self.framing, files, top_k)
+        return predict_files(
+            self._probabilities, self.class_names, self.framing, self.value_ranges, files, top_k
+        )
 
     @property
     def network(self) -> Network:
@@ -72,6 +83,7 @@ class SavedModel:
                 "image_size": self.framing.size,
                 "crop_share": self.framing.crop_share,
                 **dataclasses.asdict(self.normalization),
+                "value_ranges": dict(self.value_ranges),
             },
         }
 
@@ -98,8 +110,20 @@ def save_model(model: SavedModel, directory: Path) -> None:
     directory.mkdir(exist_ok=True)
     # safetensors takes the bytes as they lie in memory, so a transposed array must be copied.
     arrays = jax.tree.map(np.ascontiguousarray, flatten_dict(model.variables, sep="/"))
-    write_atomically(directory / _WEIGHTS, safetensors.numpy.save(arrays))
-    write_json(directory / _DESCRIPTION, model.description)
+    write_atomically(directory / WEIGHTS_FILE, safetensors.numpy.save(arrays))
+    if model.trained_on:
+        write_atomically(directory / TRAINED_ON_FILE, model.trained_on)
+    write_json(directory / MODEL_FILE, model.description)
+
+
+def is_whole(directory: Path) -> bool:
+    """Whether a model's files are there, and not cut off."""
+    try:
+        json.loads((directory / MODEL_FILE).read_bytes())
+        with safetensors.safe_open(directory / WEIGHTS_FILE, "numpy"):
+            return True
+    except (OSError, ValueError, safetensors.SafetensorError):
+        return False
 
 
 def load_model(directory: str | os.PathLike[str], backbone: Backbone | None = None) -> SavedModel:
@@ -108,9 +132,9 @@ def load_model(directory: str | os.PathLike[str], backbone: Backbone | None = No
     So a model with a backbone of your own needs that `backbone`, unless it is registered.
     """
     directory = Path(directory).expanduser()
-    if (directory / "model" / _DESCRIPTION).is_file():  # The run's folder will do too.
-        directory /= "model"
-    for name in _DESCRIPTION, _WEIGHTS:
+    if (directory / MODEL_FOLDER / MODEL_FILE).is_file():  # The run's folder will do too.
+        directory /= MODEL_FOLDER
+    for name in MODEL_FILE, WEIGHTS_FILE:
         if not (directory / name).is_file():
             raise UserError(
                 f"{directory} has no {name}. Pass the model folder of a finished run; repeating"
@@ -125,24 +149,27 @@ def load_model(directory: str | os.PathLike[str], backbone: Backbone | None = No
 
 
 def _read(directory: Path, backbone: Backbone | None) -> SavedModel:
-    description = json.loads((directory / _DESCRIPTION).read_bytes())
+    description = json.loads((directory / MODEL_FILE).read_bytes())
     if description["format_version"] > FORMAT_VERSION:
         raise UserError(f"{directory} was written by a newer mdajax. Upgrade to open it.")
-    preprocessing = description["preprocessing"]
+    preprocessing, trained_on = description["preprocessing"], directory / TRAINED_ON_FILE
+    ranges = preprocessing.get("value_ranges", _FORMAT_1_RANGES)
     model = SavedModel(
         architecture=description["architecture"],
         class_names=tuple(description["class_names"]),
-        framing=Framing(tuple(preprocessing["image_size"]), preprocessing["crop_share"]),
+        framing=CropSpec(tuple(preprocessing["image_size"]), preprocessing["crop_share"]),
         normalization=Normalization(tuple(preprocessing["mean"]), tuple(preprocessing["std"])),
-        variables=unflatten_dict(safetensors.numpy.load_file(directory / _WEIGHTS), sep="/"),
+        variables=unflatten_dict(safetensors.numpy.load_file(directory / WEIGHTS_FILE), sep="/"),
         backbone=backbone or _known_backbone(description["architecture"]),
+        value_ranges={kind: (black, white) for kind, (black, white) in ranges.items()},
+        trained_on=trained_on.read_bytes() if trained_on.exists() else b"",
     )
     images = jax.ShapeDtypeStruct((1, *model.framing.size, 3), jnp.float32)
     expected = jax.eval_shape(model.network.init, jax.random.key(0), images)
     if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, model.variables):
         if backbone:
             raise UserError(f"The weights in {directory} do not fit the backbone that was given.")
-        raise ValueError(f"the weights do not fit {_DESCRIPTION}")
+        raise ValueError(f"the weights do not fit {MODEL_FILE}")
     return model
 
 

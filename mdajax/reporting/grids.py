@@ -4,7 +4,10 @@ import io
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+
+#: Marks a PNG as ours, so that another of ours may replace it.
+SOFTWARE = {"Software": "mdajax"}
 
 _GAP, _MIN_CELL, _MAX_CELL, _FONT_SIZE = 2, 96, 256, 15
 
@@ -24,11 +27,17 @@ def labelled_grid(images: np.ndarray, row_names: Sequence[str]) -> bytes:
         for column, image in enumerate(np.round(255 * images[row].clip(0, 1)).astype(np.uint8)):
             corner = margin + column * across, row * down
             sheet.paste(Image.fromarray(image).resize(cell, resampling), corner)
-    return encode(sheet, "PNG")
+    text = PngImagePlugin.PngInfo()
+    text.add_text(*next(iter(SOFTWARE.items())))
+    return encode(sheet, "PNG", pnginfo=text)
 
 
-def encode(picture: Image.Image, file_format: str) -> bytes:
+def is_our_png(content: bytes) -> bool:
+    return content.startswith(b"\x89PNG") and b"tEXtSoftware\0mdajax" in content[:256]
+
+
+def encode(picture: Image.Image, file_format: str, **options: object) -> bytes:
     """The picture as a file's content."""
     content = io.BytesIO()
-    picture.save(content, file_format, quality=90)
+    picture.save(content, file_format, quality=90, **options)
     return content.getvalue()

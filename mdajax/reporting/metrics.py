@@ -1,6 +1,7 @@
 """A run's metrics: `metrics.jsonl`, mirrored to TensorBoard if that is installed."""
 
 import importlib.util
+import io
 import json
 import os
 import time
@@ -9,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mdajax.files import write_atomically
-
-METRICS_FILE, TENSORBOARD_FOLDER = "metrics.jsonl", "tensorboard"
+from mdajax.files import write_atomically, writing
+from mdajax.outputs import METRICS_FILE, TENSORBOARD_FOLDER
 
 
 class MetricsLog:
@@ -23,7 +23,7 @@ class MetricsLog:
         kept = [line for line in lines if _step(line) <= resumed_step]
         write_atomically(path, b"".join(kept))
         self._last_kept = b"".join(kept[-1:]).decode()
-        self._file = path.open("a", buffering=1)
+        self._path = path
         installed = importlib.util.find_spec("tensorboard")
         self._events = _Events(directory / TENSORBOARD_FOLDER, resumed_step) if installed else None
 
@@ -33,20 +33,20 @@ class MetricsLog:
         line = json.dumps({"step": step, **row}) + "\n"
         if line == self._last_kept:  # A run resumed at its last step evaluates again.
             return
-        self._file.write(line)
+        _append(self._path, line.encode())
         if self._events:
             self._events.write(step, row)
-
-    def close(self) -> None:
-        self._file.close()
-        if self._events:
-            self._events.close()
 
 
 def read_metrics(directory: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """The rows of a run's `metrics.jsonl`."""
     lines = Path(directory, METRICS_FILE).read_bytes().splitlines(keepends=True)
     return [json.loads(line) for line in lines if _step(line) < np.inf]
+
+
+def _append(path: Path, content: bytes) -> None:
+    with writing(path), path.open("ab") as file:
+        file.write(content)
 
 
 def _step(line: bytes) -> float:
@@ -59,12 +59,13 @@ def _step(line: bytes) -> float:
 class _Events:
     def __init__(self, directory: Path, resumed_step: int) -> None:
         from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-        from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-        self._event, self._writer = Event, EventFileWriter(str(directory), flush_secs=10)
+        directory.mkdir(exist_ok=True)
+        self._event, self._path = Event, directory / f"events.out.tfevents.{time.time():.6f}"
+        self._add(Event(wall_time=time.time(), file_version="brain.Event:2"))
         # On this event TensorBoard drops what it holds from that step on.
         restart = Event(step=resumed_step + 1, session_log=SessionLog(status=SessionLog.START))
-        self._writer.add_event(restart)
+        self._add(restart)
 
     def write(self, step: int, row: dict[str, Any]) -> None:
         event = self._event(wall_time=time.time(), step=step)
@@ -73,7 +74,11 @@ class _Events:
                 continue
             for index, value in np.ndenumerate(values):
                 event.summary.value.add(tag="/".join([name, *map(str, index)]), simple_value=value)
-        self._writer.add_event(event)
+        self._add(event)
 
-    def close(self) -> None:
-        self._writer.close()
+    def _add(self, event: Any) -> None:
+        """Not through TensorBoard's own file writer, whose thread dies aloud on a full disk."""
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        RecordWriter(record := io.BytesIO()).write(event.SerializeToString())
+        _append(self._path, record.getvalue())

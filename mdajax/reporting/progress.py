@@ -1,9 +1,10 @@
 """The one progress bar of a run."""
 
-import sys
 from typing import Any
 
 from tqdm import tqdm
+
+from mdajax.console import progress_bar
 
 _FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{postfix}, {remaining} left"
 
@@ -23,15 +24,12 @@ class Progress:
             f" {views_per_second:,.0f} views/s"
         )
         if self._bar is None:
-            self._bar = tqdm(
+            self._bar = progress_bar(
                 initial=step,
                 total=self._steps,
                 postfix=text,
                 bar_format=_FORMAT,
-                dynamic_ncols=True,
                 smoothing=0,
-                # A log file keeps every redraw.
-                mininterval=0.2 if sys.stderr.isatty() else 10,
             )
         self._bar.set_postfix_str(text, refresh=False)
         self._bar.update(step - self._bar.n)

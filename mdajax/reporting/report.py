@@ -23,6 +23,7 @@ class Report:
     """What the page shows. `answers` and `confidences` are the exported head's, on `examples`."""
 
     title: str
+    headline: Sequence[str]
     facts: Mapping[str, str]
     notices: Sequence[str]
     result: Mapping[str, Any]

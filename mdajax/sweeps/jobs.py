@@ -5,15 +5,19 @@ import fnmatch
 import json
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mdajax.config.files import load_config
+from mdajax.config.settings import SETTINGS, from_fields, to_fields
+from mdajax.data.dataset import Dataset
 from mdajax.errors import UserError, unknown_name
-from mdajax.experiments import run_folder
-from mdajax.experiments.build import checked_config
-from mdajax.experiments.config_files import load_config
-from mdajax.experiments.settings import SETTINGS, from_fields, to_fields
-from mdajax.experiments.views import head_names
+from mdajax.outputs import RESULT_FILE
+from mdajax.runs.build import build_experiment, checked_config, read_data
+from mdajax.runs.folder import RUNS_FOLDER, find_folder_lazily, finished_result
+from mdajax.runs.identity import describe
+from mdajax.runs.views import head_names
 from mdajax.sweeps.papers import PAPER_PLANS
 from mdajax.sweeps.plans import Cell, Outcome, Plan
 from mdajax.sweeps.studies import FOR_ANY_CONFIG, STUDIES
@@ -28,25 +32,21 @@ Fields = Mapping[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """One run. Its folder is named after its settings, so plans that share a run make it once."""
+    """One run. Its folder follows from its identity, so plans that share a run make it once."""
 
     folder: Path
     fields: Fields = dataclasses.field(compare=False)
 
     def outcome(self) -> Outcome | None:
         """The result, if the run has finished."""
-        result, scores = self.folder / run_folder.RESULT_FILE, self.folder / CORRUPTIONS_FILE
+        result, scores = self.folder / RESULT_FILE, self.folder / CORRUPTIONS_FILE
         if not result.exists():
             return None
         extra = {"corruptions": json.loads(scores.read_bytes())} if scores.exists() else {}
         return json.loads(result.read_bytes()) | extra
 
     def is_trained(self) -> bool:
-        """Whether it has finished on the data in this place. Only the run can tell if it moved."""
-        if not self.outcome():
-            return False
-        saved = json.loads((self.folder / run_folder.CONFIG_FILE).read_bytes())
-        return saved["data"]["dir"] == self.fields["data.dir"]
+        return finished_result(self.folder) is not None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +77,10 @@ def plan_sweep(
     seeds: Sequence[int] = (),
     budget: float = 1.0,
 ) -> Sweep:
-    """Checks every job's settings, reading no data. Overrides beat the plan, and it the config."""
+    """Checks every job's settings. Overrides beat the plan, and it the config.
+
+    Data is read only to tell whether runs that `workdir` already holds are these jobs'.
+    """
     plan = _find_plan(name, config, overrides)
     config = config or plan.config
     base, recipe = (to_fields(load_config(c)) for c in (config, plan.config or config))
@@ -86,13 +89,14 @@ def plan_sweep(
     seeds = seeds or ([overrides["seed"]] if "seed" in overrides else plan.seeds)
 
     chosen, departures, is_shortened = [], set[str](), False
+    job = partial(_job, workdir=workdir, datasets={})
     for cell in cells:
         fields = _cell_fields(cell, base, _unbuilt(plan, cell, overrides), budget)
         full = _cell_fields(cell, recipe, {}, 1.0)
         changed = [k for k in fields if fields[k] != full[k] and not SETTINGS[k].incidental]
         departures |= {f"{k}={fields[k]}" for k in changed if k != "seed"}
         is_shortened |= "steps" in changed or any(fields[k] < full[k] for k in _BUDGETS)
-        chosen.append((cell, [_job(fields | {"seed": s}, workdir) for s in dict.fromkeys(seeds)]))
+        chosen.append((cell, [job(fields | {"seed": s}) for s in dict.fromkeys(seeds)]))
     return Sweep(plan, config, chosen, sorted(departures), is_shortened)
 
 
@@ -150,6 +154,14 @@ def _cell_fields(cell: Cell, base: Fields, overrides: Fields, budget: float) -> 
     return to_fields(checked_config(from_fields(fields)))
 
 
-def _job(fields: Fields, workdir: Path) -> Job:
-    settings = {name: value for name, value in fields.items() if not SETTINGS[name].incidental}
-    return Job(workdir / run_folder.folder_named_after(settings), fields)
+def _job(fields: Fields, workdir: Path, datasets: dict[str, Dataset]) -> Job:
+    config = from_fields(fields)
+
+    def description() -> dict[str, Any]:
+        source = repr([config.data.to_dict(), config.crop.to_dict()])
+        if source not in datasets:
+            datasets.clear()  # A plan's rows come one data set after another.
+            datasets[source] = read_data(config)
+        return describe(build_experiment(config, datasets[source]))
+
+    return Job(find_folder_lazily(workdir / RUNS_FOLDER, config, description), fields)

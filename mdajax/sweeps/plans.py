@@ -10,8 +10,9 @@ Outcome = Mapping[str, Any]
 THREE = "randaugment", "mixup", "cutmix"
 
 
-def _error(outcome: Outcome) -> float:
-    return 1 - outcome["accuracy"]
+def _error(outcome: Outcome) -> float | None:
+    accuracy = outcome.get("balanced_accuracy", outcome["accuracy"])
+    return None if accuracy is None else 1 - accuracy
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from mdajax.reporting.grids import SOFTWARE
 from mdajax.sweeps.jobs import Sweep
 from mdajax.sweeps.tables import BEST_SINGLE, Entry, title
 
@@ -19,7 +20,7 @@ def to_png(sweep: Sweep, entries: Sequence[Entry]) -> bytes:
     panels: dict[str, dict[str, Entry]] = {}
     for entry in entries:
         panel, label = (entry.column, entry.row) if is_list else (entry.row, entry.column)
-        panels.setdefault(panel, {})[label] = entry
+        panels.setdefault(_plain(panel), {})[_plain(label)] = entry
     across = min(len(panels), _PANELS_ACROSS if len(panels) > 4 else 2)
     down = -(-len(panels) // across)
     figure = Figure(figsize=(2 + 4.5 * across, 0.8 + 3.4 * down), layout="constrained")
@@ -33,8 +34,12 @@ def to_png(sweep: Sweep, entries: Sequence[Entry]) -> bytes:
     if any(entry.column == BEST_SINGLE for entry in entries):
         figure.supxlabel("* Chosen on test error, as in the paper.", fontsize="small")
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=110)
+    figure.savefig(picture, format="png", dpi=110, metadata=SOFTWARE)
     return picture.getvalue()
+
+
+def _plain(text: str) -> str:
+    return text.replace("$", r"\$")  # Matplotlib reads what lies between two as mathematics.
 
 
 def _draw(axes: Axes, points: dict[str, Entry], our_label: str) -> None:

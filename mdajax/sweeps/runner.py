@@ -8,10 +8,12 @@ from pathlib import Path
 
 import filelock
 
+from mdajax.console import say
 from mdajax.data.sources import data_path
 from mdajax.errors import Interrupted, UserError
-from mdajax.experiments.run_folder import MODEL_FOLDER
 from mdajax.files import write_atomically
+from mdajax.outputs import MODEL_FOLDER, check_place, check_replaceable
+from mdajax.reporting.grids import is_our_png
 from mdajax.sweeps import plots, tables
 from mdajax.sweeps.jobs import CORRUPTIONS_FILE, Job, Sweep, config_flags
 from mdajax.training.signals import deferred_signals
@@ -42,13 +44,22 @@ def check_inputs(sweep: Sweep, jobs: Sequence[Job], corruptions: str) -> None:
         raise UserError("This plan needs --corruptions=DIR, the folder that holds ImageNet-C.")
 
 
+def check_outputs(sweep: Sweep, stem: Path, *, force: bool) -> None:
+    """Refuses a folder inside the data, and tables that would replace somebody's own files."""
+    photos = {job.fields["data.dir"] for job in sweep.jobs if job.fields["data.name"] == "folder"}
+    check_place(stem.parent, "--workdir", photos - {""})
+    kinds = {".md": tables.is_our_markdown, ".csv": tables.is_our_csv, ".png": is_our_png}
+    for suffix, kind in kinds.items():
+        check_replaceable(stem.with_suffix(suffix), kind, force=force)
+
+
 def run_jobs(sweep: Sweep, jobs: Sequence[Job], corruptions: str) -> list[Job]:
     """Returns the jobs that failed."""
     failed = []
     for number, job in enumerate(jobs, 1):
         commands = pending_commands(sweep, job, corruptions)
         status = "" if commands else ", already finished"
-        print(f"\nJob {number} of {len(jobs)}: {job.folder.name}{status}", flush=True)
+        say(f"\nJob {number} of {len(jobs)}: {job.folder.name}{status}")
         if not all(map(_succeeds, commands)):
             failed.append(job)
     return failed
@@ -74,7 +85,10 @@ def write_tables(sweep: Sweep, stem: Path, failed: Collection[Job]) -> str:
     with filelock.FileLock(stem.parent / ".tables.lock"):
         entries = tables.collect(sweep, failed)
         markdown = tables.to_markdown(sweep, entries)
-        write_atomically(stem.with_suffix(".md"), markdown.encode())
-        write_atomically(stem.with_suffix(".csv"), tables.to_csv(sweep, entries).encode())
+        write_atomically(stem.with_suffix(".md"), markdown.encode(errors="backslashreplace"))
+        write_atomically(
+            stem.with_suffix(".csv"),
+            tables.to_csv(sweep, entries).encode(errors="backslashreplace"),
+        )
         write_atomically(stem.with_suffix(".png"), plots.to_png(sweep, entries))
     return markdown

@@ -5,7 +5,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from mdajax.experiments.views import augmentation_names
+from mdajax.runs.views import augmentation_names
 from mdajax.sweeps.plans import THREE, Cell, Outcome, Plan, methods
 
 _BUDGET_DIVISORS = 100, 30, 10, 3, 1
@@ -32,14 +32,22 @@ def _choice(title: str, variants: Mapping[str, Mapping[str, Any]]) -> Plan:
     return Plan(title, "Error", cells, seeds=(0,), chooses=True)
 
 
+def _several_views(config: ConfigDict) -> list[str]:
+    """The config's augmentations. One alone would make all the methods alike, so it gets more."""
+    names = augmentation_names(config)
+    if len(set(names)) > 1:
+        return names
+    return list(THREE) if names[0] in ("none", *THREE) else [names[0], *THREE[1:]]
+
+
 def _compare(config: ConfigDict) -> Plan:
-    rows = methods(augmentation_names(config)).items()
+    rows = methods(_several_views(config)).items()
     cells = [Cell(row, "error", settings) for row, settings in rows]
     return Plan("Methods at one data budget", "Error", cells, config="")
 
 
 def _budgets(config: ConfigDict) -> Plan:
-    names = augmentation_names(config)
+    names = _several_views(config)
     columns = {name: methods(names)[name] for name in ("baseline1", "multi_da")}
     columns["multi_da_short"] = columns["multi_da"] | {
         "sources": "distinct",

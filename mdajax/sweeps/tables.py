@@ -1,16 +1,18 @@
 """A sweep's figures, and their Markdown and CSV tables."""
 
-import csv
 import dataclasses
-import io
 import shlex
 import statistics
 from collections.abc import Collection, Iterator, Sequence
 
 from mdajax.sweeps.jobs import Job, Sweep, config_flags
 from mdajax.sweeps.plans import THREE, Cell
+from mdajax.text import csv_row, markdown_block, markdown_code, markdown_text
 
 BEST_SINGLE = "Best Single DA*"
+
+_CSV_HEADER = "row,column,mean,std,runs,failed,paper_mean,paper_std,split,views,shortened,note\n"
+_SEEDS_NOTE = "Mean ± sample standard deviation over these seeds"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,9 +91,14 @@ def title(sweep: Sweep) -> str:
 
 def to_markdown(sweep: Sweep, entries: Sequence[Entry]) -> str:
     columns = list(dict.fromkeys(entry.column for entry in entries))
-    lines = [f"# {title(sweep)}", "", _line(["", *columns]), _line(["---"] * (len(columns) + 1))]
+    lines = [
+        f"# {markdown_text(title(sweep))}",
+        "",
+        _line(["", *map(markdown_text, columns)]),
+        _line(["---"] * (len(columns) + 1)),
+    ]
     for row in dict.fromkeys(entry.row for entry in entries):
-        lines.append(_line([row, *(_text(entry) for entry in entries if entry.row == row)]))
+        lines.append(_line([markdown_text(row), *(_text(e) for e in entries if e.row == row)]))
     return "\n\n".join(["\n".join(lines), *_notes(sweep, entries)]) + "\n"
 
 
@@ -115,13 +122,14 @@ def _notes(sweep: Sweep, entries: Sequence[Entry]) -> Iterator[str]:
     split, head = ("validation", "first") if sweep.plan.chooses else (split, "exported")
     yield (
         f"{sweep.plan.quantity} in percent on {split} data, of the {head} head after the last"
-        f" step. Mean ± sample standard deviation over these seeds: {seeds}."
+        f" step. {_SEEDS_NOTE}: {seeds}."
     )
     if sweep.departures:
-        changes = ", ".join(f"`{change}`" for change in sweep.departures)
+        changes = ", ".join(map(markdown_code, sweep.departures))
         has_paper = any(entry.published for entry in entries)
         caveat = " The paper's figures are for the full recipe." if has_paper else ""
-        yield f"Differs from `{sweep.plan.config or sweep.config}` in {changes}.{caveat}"
+        recipe = markdown_code(sweep.plan.config or sweep.config)
+        yield f"Differs from {recipe} in {changes}.{caveat}"
     if sweep.plan.chooses and all(len(entry.values) == entry.planned for entry in entries):
         yield _winner(sweep, entries)
     if any(entry.column == BEST_SINGLE for entry in entries):
@@ -133,18 +141,24 @@ def _winner(sweep: Sweep, entries: Sequence[Entry]) -> str:
     cell, (job, *_) = sweep.cells[best]
     flags = config_flags(sweep.config, {**job.fields, "data.validation_share": 0.0})
     command = shlex.join(["mdajax", "train", *flags])
-    return f"`{cell.row}` is best. To train it on all the data and test it:\n\n    {command}"
+    advice = "To train it on all the data and test it"
+    return f"{markdown_code(cell.row)} is best. {advice}:\n\n{markdown_block(command)}"
 
 
 def to_csv(sweep: Sweep, entries: Sequence[Entry]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    names = "row,column,mean,std,runs,failed,paper_mean,paper_std,split,views,shortened,note"
-    writer.writerow(names.split(","))
+    lines = [_CSV_HEADER]
     for entry in entries:
         ours = (value and round(value, 4) for value in (entry.mean, entry.std))
         counts = len(entry.values), entry.failed
         note = "chosen on test error" if entry.column == BEST_SINGLE else ""
         about = entry.split, entry.views, sweep.is_shortened, note
-        writer.writerow([entry.row, entry.column, *ours, *counts, *entry.paper, *about])
-    return text.getvalue()
+        lines.append(csv_row([entry.row, entry.column, *ours, *counts, *entry.paper, *about]))
+    return "".join(lines)
+
+
+def is_our_markdown(content: bytes) -> bool:
+    return content.startswith(b"# ") and _SEEDS_NOTE.encode() in content
+
+
+def is_our_csv(content: bytes) -> bool:
+    return content.startswith(_CSV_HEADER.encode())

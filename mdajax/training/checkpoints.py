@@ -1,17 +1,27 @@
 """Saving and restoring the train state with Orbax, independent of the number of devices."""
 
+import hashlib
 import itertools
+import json
+import os
+import re
+import shutil
+import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 
-from mdajax.errors import UserError
+from mdajax.console import say
+from mdajax.errors import OUT_OF_ROOM, UserError
 from mdajax.training.state import TrainState
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+_KEPT = 2
 
 _opened = itertools.count()
 
@@ -23,61 +33,115 @@ class Snapshot(NamedTuple):
     seconds: float = 0.0
 
 
-class Checkpoints:
-    """The latest two snapshots of a run. Saving goes on in the background."""
+class _Damaged(Exception):
+    pass
 
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory.absolute()
-        self._directory.mkdir(parents=True, exist_ok=True)
-        self._manager = ocp.CheckpointManager(
-            self._directory,
-            options=ocp.CheckpointManagerOptions(
-                preservation_policy=ocp.checkpoint_managers.LatestN(2),
-                cleanup_tmp_directories=True,
-                create=False,
-                # Only the primary host comes here, so Orbax must not wait for the others.
-                multiprocessing_options=ocp.options.MultiprocessingOptions(
-                    active_processes={0}, barrier_sync_key_prefix=str(next(_opened))
-                ),
-            ),
-        )
 
-    def save(self, snapshot: Snapshot) -> None:
-        """Starts saving a snapshot of NumPy arrays."""
-        about = {"format_version": FORMAT_VERSION, "seconds": snapshot.seconds}
-        items = ocp.args.Composite(
-            state=ocp.args.StandardSave(_by_name(snapshot.state)), about=ocp.args.JsonSave(about)
-        )
-        self._manager.save(int(snapshot.state.step), args=items)
+def save(directory: Path, snapshot: Snapshot) -> None:
+    """Saves a snapshot of NumPy arrays, and keeps the one before it if there is room."""
+    arrays, path = _by_name(snapshot.state), directory.absolute() / str(int(snapshot.state.step))
+    about = {"seconds": snapshot.seconds, "checksum": _checksum(arrays, snapshot.seconds)}
+    try:
+        _write(path, arrays, about)
+    except OSError as error:
+        if error.errno not in OUT_OF_ROOM or not _remove_all_but(1, directory):
+            raise
+        _write(path, arrays, about)
+    _remove_all_but(_KEPT, directory)
 
-    def resume(self, initial: TrainState) -> Snapshot:
-        """The latest snapshot, or `initial` if there is none."""
-        step, initial = self._manager.latest_step(), jax.device_get(initial)
-        if step is None:
-            return Snapshot(initial)
-        about = self._restore(step, about=ocp.args.JsonRestore()).about
-        if about["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{self._directory} was written by a newer mdajax. Upgrade to open it.")
-        expected = _by_name(initial)
-        saved = self._restore(step, state=ocp.args.StandardRestore(expected)).state
-        # Orbax does not compare shapes when it restores NumPy arrays.
-        if jax.tree.map(np.shape, saved) != jax.tree.map(np.shape, expected):
-            raise UserError(f"{self._directory} holds another model. Use a new --workdir.")
-        leaves = [saved[name] for name in expected]
-        return Snapshot(jax.tree.unflatten(jax.tree.structure(initial), leaves), about["seconds"])
 
-    def close(self) -> None:
-        """Waits until the last save is complete."""
-        self._manager.close()
-
-    def _restore(self, step: int, **items: Any) -> Any:
+def restore(directory: Path, initial: TrainState) -> Snapshot:
+    """The latest snapshot that is whole, or else `initial`. Damaged ones are renamed."""
+    expected = _by_name(initial := jax.device_get(initial))
+    for path in _saved(directory):
         try:
-            return self._manager.restore(step, args=ocp.args.Composite(**items))
-        except Exception as error:  # Orbax raises a bare Exception for unreadable arrays.
-            raise UserError(
-                f"Cannot read the checkpoint {self._directory / str(step)}"
-                f" ({type(error).__name__}). Move it away to resume from the one before."
-            ) from error
+            arrays, seconds = _read(path)
+        except _Damaged:
+            aside = path.rename(f"{path}.damaged-{uuid.uuid4().hex[:4]}")
+            source = "the one before it" if _saved(directory) else "the start"
+            say(f"The checkpoint {path} is damaged, and now {aside.name}. Going on from {source}.")
+            continue
+        if jax.tree.map(np.shape, arrays) != jax.tree.map(np.shape, expected):
+            raise UserError(f"{directory} holds another model. Use a new --workdir.")
+        leaves = [np.asarray(arrays[name], leaf.dtype) for name, leaf in expected.items()]
+        return Snapshot(jax.tree.unflatten(jax.tree.structure(initial), leaves), seconds)
+    return Snapshot(initial)
+
+
+def _saved(directory: Path) -> list[Path]:
+    """The complete checkpoints, newest first."""
+    paths = [path for path in directory.glob("*") if path.name.isdecimal()]
+    return sorted(paths, key=lambda path: -int(path.name))
+
+
+def _remove_all_but(count: int, directory: Path) -> bool:
+    for path in (old := _saved(directory)[count:]):
+        shutil.rmtree(path.rename(f"{path}.tmp"))  # So that no half of one is ever found.
+    return bool(old)
+
+
+def _write(path: Path, arrays: dict[str, Any], about: dict[str, Any]) -> None:
+    items = ocp.args.Composite(
+        state=ocp.args.StandardSave(arrays),
+        about=ocp.args.JsonSave({"format_version": FORMAT_VERSION, **about}),
+    )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _manager(path.parent) as manager:
+            manager.save(int(path.name), args=items)
+    except Exception as error:  # Orbax passes on the system's errors as text in other types.
+        code = getattr(error, "errno", None) or re.search(r"os_error_code='(\d+)", str(error))
+        if not code:
+            raise
+        code = code if isinstance(code, int) else int(code[1])
+        raise OSError(code, os.strerror(code), str(path)) from error
+    finally:
+        for unfinished in path.parent.glob("*tmp*"):
+            shutil.rmtree(unfinished, ignore_errors=True)
+
+
+def _read(path: Path) -> tuple[dict[str, Any], float]:
+    try:
+        about = json.loads((path / "about/metadata").read_bytes())
+        version, seconds = about["format_version"], about["seconds"]
+        is_newer = version > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
+        raise _Damaged from error
+    arrays = _read_arrays(path / "state")
+    # Format 1 has no checksum. A later one's differs, as it covers the version.
+    if arrays and (version == 1 or about.get("checksum") == _checksum(arrays, seconds)):
+        return arrays, seconds
+    if is_newer:
+        raise UserError(f"{path} was written by a newer mdajax. Upgrade to open it.")
+    raise _Damaged
+
+
+def _read_arrays(path: Path) -> dict[str, Any]:
+    try:
+        return ocp.StandardCheckpointHandler().restore(epath.Path(path.absolute()))
+    except (MemoryError, PermissionError):
+        raise
+    except Exception:  # Orbax raises a bare Exception for unreadable arrays.
+        return {}
+
+
+def _manager(directory: Path) -> ocp.CheckpointManager:
+    # Only the primary host comes here, so Orbax must not wait for the others.
+    alone = ocp.options.MultiprocessingOptions(
+        active_processes={0}, barrier_sync_key_prefix=str(next(_opened))
+    )
+    options = ocp.CheckpointManagerOptions(
+        create=False, enable_async_checkpointing=False, multiprocessing_options=alone
+    )
+    return ocp.CheckpointManager(directory.absolute(), options=options)
+
+
+def _checksum(arrays: dict[str, Any], seconds: float) -> str:
+    digest = hashlib.sha256(f"{FORMAT_VERSION} {seconds!r}".encode())
+    for name in sorted(arrays):
+        digest.update(f"{name} {np.shape(arrays[name])}".encode())
+        digest.update(np.asarray(arrays[name]).tobytes())
+    return digest.hexdigest()
 
 
 def _by_name(state: TrainState) -> dict[str, Any]:

@@ -1,9 +1,11 @@
-"""Lets the loop finish its step and save before Ctrl-C or SIGTERM takes effect."""
+"""Lets the loop finish its step and save before Ctrl-C, SIGTERM or SIGHUP takes effect."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
+
+_NAMES = "SIGINT", "SIGTERM", "SIGHUP"
 
 
 @contextlib.contextmanager
@@ -18,7 +20,9 @@ def deferred_signals() -> Iterator[list[int]]:
 
     # Python delivers signals to the main thread only.
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    numbers = [number for number in signal.Signals if is_main and number.name in _NAMES]
+    # `nohup` has SIGHUP ignored, so that the run goes on.
+    numbers = [n for n in numbers if n.name != "SIGHUP" or signal.getsignal(n) != signal.SIG_IGN]
     previous = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received

@@ -1,7 +1,10 @@
+import os
+
 import jax
 import pytest
 
 from mdajax.cli import commands
+from mdajax.cli.process import trim_cache
 from tests.support import small_flags
 
 
@@ -72,3 +75,11 @@ def test_help_lists_commands_and_fields(capsys):
     with pytest.raises(SystemExit, match="0"):
         commands.main(["train", "--help"])
     assert "--config.beta.schedule adaptive|fixed|linear" in capsys.readouterr().out
+
+
+def test_the_cache_keeps_the_newest_programs_within_its_limit(tmp_path):
+    for age in range(5):
+        (tmp_path / str(age)).write_bytes(bytes(10))
+        os.utime(tmp_path / str(age), (100 - age,) * 2)
+    trim_cache(tmp_path, 25)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["0", "1"]

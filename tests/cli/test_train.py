@@ -54,12 +54,12 @@ def curves(folder):
 def test_a_run_introduces_itself_and_prints_nothing_but_its_bar(unbroken):
     outcome, _ = unbroken
     headings = [line.split()[0] for line in outcome.stdout.splitlines()]
-    assert headings[:4] == ["Devices", "Data", "Model", "Steps"]
+    assert headings[:4] == ["Devices", "Data", "Classes", "Model"]
     bar = r" *\d+%\|.*\| \d+/\d+, loss [\d.]+, beta [\d./]+, [\d,]+ views/s, \S+ left *"
     assert all(re.fullmatch(bar, line) for line in outcome.stderr.strip("\n").splitlines())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
 def test_a_stopped_run_ends_with_the_same_weights(command, unbroken, tmp_path, number):
     arguments = *command, f"--workdir={tmp_path}", "--config.checkpoint_every_steps=7"
     process, errors = stop_midway(arguments, tmp_path, number)
@@ -136,3 +136,19 @@ def test_lanes_change_a_run_by_rounding_only(cifar_dir, tmp_path):
         assert terms["view1/colour_loss"] > 0
         models.append((load_model(folder).variables, first["fit"], second["fit"], terms))
     chex.assert_trees_all_close(*models, atol=2e-4)
+
+
+def test_no_console_stops_a_run(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    process = start_python(*command, f"--workdir={tmp_path / '猫'}", shell="exec 2>&-")
+    assert any("\\u732b" in line for line in process.stdout)
+    process.stdout.close()
+    assert process.wait(300) == 0
+    assert (tmp_path / "猫/result.json").exists()
+
+
+def test_a_disk_without_room_gets_one_line_and_leaves_no_half_written_file(command, tmp_path):
+    outcome = run_python(*command, f"--workdir={tmp_path}", shell="ulimit -f 50")
+    (line,) = (line for line in outcome.stderr.splitlines() if line.strip() and "%|" not in line)
+    assert (outcome.returncode, line.split(": ")[1]) == (1, f"{tmp_path}/checkpoints/{STEPS}")
+    assert not list((tmp_path / "checkpoints").iterdir())

@@ -72,7 +72,7 @@ def cut(path, count):
 @pytest.mark.parametrize("version", ["binary", "python"])
 def test_every_form_gives_the_same_images_and_is_left_as_it_was(tmp_path, cifar, packed, version):
     source = write_cifar(tmp_path, cifar)
-    fingerprint = load_cifar(cifar, source).fingerprint()
+    fingerprint = load_cifar(cifar, source).fingerprint
     source = convert_to_python(source, cifar) if version == "python" else source
     source = pack(source, getattr(cifar, version).archive) if packed else source
     before = folder_state(tmp_path)
@@ -85,16 +85,16 @@ def test_every_form_gives_the_same_images_and_is_left_as_it_was(tmp_path, cifar,
             20 * len(cifar.binary.train),
             103,
         )
-        assert (dataset.class_names[3], dataset.fingerprint()) == ("class 3", fingerprint)
+        assert (dataset.class_names[3], dataset.fingerprint) == ("class 3", fingerprint)
     assert folder_state(tmp_path) == before
 
 
 @pytest.mark.parametrize("protocol", [2, 4, 5])
 def test_files_pickled_again_by_python_3_load_too(tmp_path, protocol):
     binary = write_cifar(tmp_path)
-    expected = load_cifar(CIFAR10, binary).fingerprint()
+    expected = load_cifar(CIFAR10, binary).fingerprint
     folder = convert_to_python(binary, CIFAR10, partial(pickle.dumps, protocol=protocol))
-    assert load_cifar(CIFAR10, folder).fingerprint() == expected
+    assert load_cifar(CIFAR10, folder).fingerprint == expected
 
 
 def test_a_pickle_cannot_run_code(tmp_path):

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from mdajax import UserError
+from mdajax.data.crops import CropSpec
 from mdajax.data.imagenet import load_imagenet, load_tiny_imagenet
-from mdajax.data.pictures import Framing
 from mdajax.data.streams import decode_all
 from tests.support import write_photos
 
@@ -34,17 +34,17 @@ def test_tiny_imagenets_test_labels_come_from_its_annotations(tiny):
     dataset = load_tiny_imagenet(tiny.parent)
     assert (dataset.class_names, list(dataset.splits)) == (("n01", "n02", "n03"), ["train", "test"])
     for examples in dataset.splits.values():
-        images = decode_all(examples, Framing(dataset.size)).images
+        images = decode_all(examples, CropSpec(dataset.size)).images
         assert images.shape == (6, 64, 64, 3)
         np.testing.assert_allclose(images.mean((1, 2, 3)), 60 * (examples.labels + 1), atol=1)
 
 
 def test_tiny_imagenet_reads_the_same_once_val_is_sorted_into_folders(tiny):
-    expected = load_tiny_imagenet(tiny).fingerprint()
+    expected = load_tiny_imagenet(tiny).fingerprint
     for i, wnid in enumerate(WNIDS * 2):
         (tiny / "val" / wnid).mkdir(exist_ok=True)
         shutil.move(tiny / f"val/images/val_{i}.JPEG", tiny / "val" / wnid)
-    assert load_tiny_imagenet(tiny).fingerprint() == expected
+    assert load_tiny_imagenet(tiny).fingerprint == expected
 
 
 @pytest.mark.parametrize(

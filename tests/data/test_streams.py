@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from mdajax import UserError
-from mdajax.data.folders import label_files
-from mdajax.data.listing import list_classes
-from mdajax.data.pictures import Framing
+from mdajax.data.crops import CropSpec
+from mdajax.data.imagenet import list_classes, unread_files
+from mdajax.data.order import Order
 from mdajax.data.streams import training_crops
 from tests.support import write_photos
 
@@ -15,12 +15,12 @@ from tests.support import write_photos
 @pytest.fixture
 def photos(tmp_path):
     classes = list_classes(write_photos(tmp_path, {"0red": 6, "1green": 6, "2blue": 5}))
-    return label_files(classes, list(classes), tmp_path)
+    return unread_files(classes, [name for name, _ in classes])
 
 
 def stream(photos, share=range(4), steps=range(9), sources=(0, 0)):
-    options = {"batch_size": 4, "sources": sources, "seed": 0, "share": share, "steps": steps}
-    return training_crops(photos, Framing((16, 16), 0.875, 0.08), **options)
+    options = {"order": Order(photos.labels, 4, 0, sources), "share": share, "steps": steps}
+    return training_crops(photos, CropSpec((16, 16), 0.875, 0.08), **options)
 
 
 def stacked(batches):
@@ -44,7 +44,7 @@ def test_resuming_and_sharing_among_hosts_change_no_pixel(photos):
 
 def test_reading_stays_a_bounded_way_ahead(photos):
     reads, images = [], photos.images
-    counted = dataclasses.replace(images, read=lambda place: reads.append(1) or images.read(place))
+    counted = dataclasses.replace(images, open=lambda place: reads.append(1) or images.open(place))
     batches = stream(dataclasses.replace(photos, images=counted), steps=range(10**6))
     next(batches)
     time.sleep(0.3)

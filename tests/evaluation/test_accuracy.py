@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+from mdajax.data.crops import CropSpec
 from mdajax.data.dataset import Examples
-from mdajax.data.pictures import Framing
-from mdajax.evaluation.accuracy import Answers, accuracy_interval, evaluator
+from mdajax.evaluation.accuracy import evaluator
+from mdajax.evaluation.scores import accuracy_interval, headline, scores
 from mdajax.training import devices
 from tests.support import coloured_images, tiny_model
 
@@ -19,16 +20,37 @@ def test_every_example_counts_once_for_every_head(batch_size):
     labels = predictions[0].copy()
     labels[-7:] = (labels[-7:] + 1) % 4
     evaluate = evaluator(model, batch_size)
-    answers = evaluate(devices.replicate(variables), Examples(images, labels), Framing((8, 8)))
+    answers = evaluate(devices.replicate(variables), Examples(images, labels), CropSpec((8, 8)))
     assert answers.head_accuracies == [96 / 103, (predictions[1] == labels).mean()]
     ensemble = jax.nn.softmax(model.apply(variables, images / 255)).mean(0)
     assert answers.ensemble_accuracy == np.mean(np.argmax(np.array(ensemble), -1) == labels)
     np.testing.assert_allclose(answers.confidences[:, -1], ensemble.max(-1), atol=1e-6)
 
 
-def test_balanced_accuracy_weighs_the_classes_that_are_present_alike():
-    answers = Answers(np.array([0, 0, 0, 2]), np.zeros((4, 2), int), np.ones((4, 2)))
-    assert (answers.head_accuracies, answers.balanced_accuracy(0)) == ([0.75], 0.5)
+def scored(labels, answers, groups=None):
+    return scores(Examples(np.array(labels), np.array(labels), groups), np.array(answers), "abc")
+
+
+def test_a_constant_answer_gets_chance_and_absent_classes_are_named():
+    result = scored([0] * 9 + [2], [0] * 10)
+    assert (result["accuracy"], result["classes_unmeasured"]) == (0.9, ["b"])
+    figure, plain, absent = headline(result, "images")
+    assert figure.startswith("Accuracy 50.00%")
+    assert "90.00%" in plain
+    assert absent.endswith(": b.")
+    assert result["balanced_interval"][0] < 0.15  # One image decides half of it.
+
+
+def test_one_class_alone_gives_no_accuracy():
+    assert headline(scored([0, 0], [0, 0]), "images")[0].startswith("No accuracy")
+
+
+def test_the_interval_counts_things_and_not_their_pictures():
+    labels, answers = [0, 0, 1, 1], [0, 1, 1, 1]
+    once, often = scored(labels, answers), scored(labels * 9, answers * 9, np.arange(36) % 4)
+    assert often["things_evaluated"] == 4
+    for name in "accuracy_interval", "balanced_interval":
+        assert often[name] == pytest.approx(once[name]) == accuracy_interval(0.75, 4)
 
 
 @pytest.mark.parametrize(("right", "count"), [(0, 5), (63, 70), (70, 70), (8123, 10000)])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mdajax.cli import commands
-from mdajax.data.pictures import Framing
+from mdajax.data.crops import CropSpec
 from mdajax.evaluation.corruptions import ALEXNET_ERRORS, PAPERS_13, USUAL_15
 from mdajax.inference.saved_model import SavedModel, save_model
 from mdajax.models import backbones
@@ -27,7 +27,7 @@ def evaluate(tmp_path, monkeypatch, capsys):
     variables = {"params": {"classifier": {"linear": linear}}}
     as_is = Normalization((0,) * 3, (1,) * 3)
     save_model(
-        SavedModel("colours", CLASSES, Framing((8, 8)), as_is, variables), tmp_path / "model"
+        SavedModel("colours", CLASSES, CropSpec((8, 8)), as_is, variables), tmp_path / "model"
     )
 
     def run(*flags):
@@ -79,17 +79,18 @@ def test_imagenet_c_gives_both_mces_normalised_by_alexnet(evaluate, tmp_path):
 
 
 def test_cifar_c_is_read_by_severity_and_not_normalised(evaluate, tmp_path):
+    (root := tmp_path / "c").mkdir()
     labels = np.tile([0, 1], 5).astype(np.uint8)
     shown = np.where(np.arange(10) < 7, labels, 2)
-    np.save(tmp_path / "labels.npy", labels)
+    np.save(root / "labels.npy", labels)
     for name in USUAL_15:
-        np.save(tmp_path / name, np.uint8(255 * np.eye(3)[shown, None, None] * np.ones((8, 8, 1))))
-    _, scores = evaluate(f"--data={tmp_path}", "--corruptions")
+        np.save(root / name, np.uint8(255 * np.eye(3)[shown, None, None] * np.ones((8, 8, 1))))
+    _, scores = evaluate(f"--data={root}", "--corruptions")
     assert scores["errors_by_severity"]["fog"] == [0, 0, 0, 0.5, 1]
     assert scores["mean_error_15"] == pytest.approx(0.3)
     assert "mce_15" not in scores
 
-    (tmp_path / "fog.npy").write_bytes((tmp_path / "fog.npy").read_bytes()[:-9])
-    assert "fog.npy is damaged" in evaluate(f"--data={tmp_path}", "--corruptions")[0]
-    np.save(tmp_path / "labels.npy", labels + 2)
-    assert "not for a model of 3 classes" in evaluate(f"--data={tmp_path}", "--corruptions")[0]
+    (root / "fog.npy").write_bytes((root / "fog.npy").read_bytes()[:-9])
+    assert "fog.npy is damaged" in evaluate(f"--data={root}", "--corruptions")[0]
+    np.save(root / "labels.npy", labels + 2)
+    assert "not for a model of 3 classes" in evaluate(f"--data={root}", "--corruptions")[0]

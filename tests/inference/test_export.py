@@ -26,12 +26,19 @@ def assert_same_logits(run, model):
 
 @every_backbone
 def test_onnxruntime_gives_the_logits_at_any_batch_size(name, tmp_path):
+    import onnx
     import onnxruntime
 
     export_model(model := random_model(name, NAMES), tmp_path / "m.onnx", "onnx")
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     assert_same_logits(lambda images: session.run(["logits"], {"images": images})[0], model)
-    assert json.loads(session.get_modelmeta().custom_metadata_map["class_names"]) == list(NAMES)
+    metadata = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    assert metadata["class_names"] == list(NAMES)
+    assert (metadata["preprocessing"]["mean"], metadata["preprocessing"]["std"]) == (
+        [0] * 3,
+        [1] * 3,
+    )
+    assert onnx.load(tmp_path / "m.onnx").ir_version == 8  # The first that has opset 18.
 
 
 @every_backbone
@@ -53,3 +60,13 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "jax2onnx", None)
     with pytest.raises(UserError, match=r"\.\[onnx\]"):
         export_model(random_model("wrn10_1"), tmp_path / "m.onnx", "onnx")
+
+
+@pytest.mark.parametrize("file_format", ["onnx", "stablehlo"])
+def test_an_export_replaces_only_another_export(tmp_path, file_format):
+    model, path = random_model("wrn10_1"), tmp_path / "m"
+    path.write_text(json.dumps(model.description))
+    with pytest.raises(UserError, match="--force"):
+        export_model(model, path, file_format)
+    export_model(model, path, file_format, force=True)
+    assert export._is_export(path.read_bytes())

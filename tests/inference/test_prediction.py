@@ -5,6 +5,8 @@ import os
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from mdajax.cli.commands import main
 from mdajax.data.folders import load_folder
@@ -59,13 +61,15 @@ def test_the_table_goes_to_standard_output_by_default(command, tmp_path, capsys)
     [
         (["model"], "no image"),
         (["a", "--top-k=0"], "at least 1"),
-        (["--output", "a/a_0.JPEG", "a"], "names an image"),
-        (["--output=model/model.json", "a"], "or a model"),
+        (["--output", "a/a_0.JPEG", "a", "--force"], "inside the data"),
+        (["--output=a/new.csv", "a"], "inside the data"),
+        (["--output=model/model.json", "a", "--force"], "or a model"),
+        (["--output=b/b_0.JPEG", "a"], "--force"),
         (["--output=nowhere/x.csv", "a"], "folder that exists"),
     ],
 )
 def test_bad_commands_change_nothing(command, tmp_path, monkeypatch, capsys, arguments, message):
-    monkeypatch.chdir(write_photos(tmp_path, {"a": 1}))
+    monkeypatch.chdir(write_photos(tmp_path, {"a": 1, "b": 1}))
     before = folder_state(tmp_path)
     assert main([*command, *arguments]) == 2
     assert message in capsys.readouterr().err
@@ -76,3 +80,20 @@ def test_names_stay_text_in_a_spreadsheet():
     write_csv([Prediction("=1+1.jpg", ("@a", 'b,"c"\nd', "-1"), (1, 0, 0))], file := io.StringIO())
     _, *rows = csv.reader(io.StringIO(file.getvalue()))
     assert [row[:2] for row in rows] == [["./=1+1.jpg", c] for c in ("'@a", 'b,"c"\nd', "-1")]
+
+
+@given(st.text('=+-@\r\n\t;, "a1', min_size=1))
+def test_no_name_splits_a_row_or_starts_a_formula(name):
+    write_csv([Prediction(name, (name,), (1,))], file := io.StringIO())
+    _, (path, label, _) = csv.reader(io.StringIO(file.getvalue(), newline=""))
+    assert path in (name, "./" + name)
+    assert label in (name, "'" + name)
+    assert not any(cell.lstrip().startswith(("=", "@")) for cell in (path, label))
+
+
+def test_only_its_own_table_is_replaced_unless_forced(command, tmp_path):
+    notes = tmp_path / "labels.csv"
+    notes.write_text("path,class\n")
+    arguments = [*command, str(write_photos(tmp_path / "photos", {"a": 1})), f"--output={notes}"]
+    assert (main(arguments), notes.read_text()) == (2, "path,class\n")
+    assert (main([*arguments, "--force"]), main(arguments)) == (0, 0)

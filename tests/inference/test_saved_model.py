@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mdajax import UserError, load_model
-from mdajax.data.pictures import Framing
+from mdajax.data.crops import CropSpec
 from mdajax.inference.saved_model import SavedModel, save_model
 from mdajax.models.networks import Normalization
 
@@ -16,7 +16,7 @@ from mdajax.models.networks import Normalization
 def model(tmp_path):
     normalization = Normalization((0.1, 0.2, 0.3), (1.0, 2.0, 3.0))
     empty = SavedModel(
-        "wrn10_1", ("chat", "犬", '"a,b"'), Framing((8, 12), 0.875), normalization, {}
+        "wrn10_1", ("chat", "犬", '"a,b"'), CropSpec((8, 12), 0.875), normalization, {}
     )
     shapes = jax.eval_shape(empty.network.init, jax.random.key(0), np.zeros((1, 8, 12, 3)))
     random = np.random.RandomState(0)

@@ -1,6 +1,8 @@
 """These fetch timm's weights from the Hugging Face hub."""
 
 import json
+import shutil
+from importlib import resources
 
 import huggingface_hub
 import jax
@@ -8,9 +10,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from mdajax import UserError, default_config
-from mdajax.experiments.build import build_experiment
+from mdajax import UserError, default_config, load_config
 from mdajax.models.pretrained import pretrained_variables
+from mdajax.runs.build import build_experiment
 from mdajax.training.state import initial_state
 from tests.support import ROOT, write_photos
 
@@ -25,8 +27,17 @@ def pattern(side):
 
 @pytest.fixture(scope="module")
 def thousand_classes(tmp_path_factory):
-    counts = {f"{i:03}": 1 + (i < 2) for i in range(1000)}
+    labels = resources.files("tensorflow_datasets") / "datasets/imagenet2012/labels.txt"
+    counts = {name: 1 + (i < 2) for i, name in enumerate(labels.read_text().split())}
     return write_photos(tmp_path_factory.mktemp("classes"), counts, size=(8, 8))
+
+
+def test_a_thousand_classes_of_ones_own_get_a_new_classifier(thousand_classes, tmp_path):
+    photos = shutil.copytree(thousand_classes, tmp_path / "photos")
+    (photos / "n01440764").rename(photos / "mine")
+    config = load_config("folder")
+    config.data.dir = str(photos)
+    assert "classifier" not in build_experiment(config).recipe.pretrained["params"]
 
 
 @pytest.mark.parametrize("name", ["resnet18", pytest.param("resnet50", marks=pytest.mark.slow)])

@@ -1,4 +1,3 @@
-import contextlib
 import json
 
 import numpy as np
@@ -8,9 +7,9 @@ from mdajax.reporting.metrics import MetricsLog
 
 
 def record(folder, steps, loss):
-    with contextlib.closing(MetricsLog(folder, steps[0] - 1)) as log:
-        for step in steps:
-            log.write(step, {"loss": np.float32(loss), "beta": np.array([0.25, 0.5])})
+    log = MetricsLog(folder, steps[0] - 1)
+    for step in steps:
+        log.write(step, {"loss": np.float32(loss), "beta": np.array([0.25, 0.5])})
 
 
 def test_steps_trained_again_replace_their_old_rows(tmp_path):

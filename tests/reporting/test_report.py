@@ -24,6 +24,7 @@ def page(class_names, labels, answers, steps=3):
     rows = [{"step": s, "head_losses": [1 / s, 2], "beta": [0, 1]} for s in range(1, steps)]
     report = Report(
         title=class_names[0],
+        headline=class_names[:2],
         facts={"Data": class_names[0]},
         notices=class_names[:1],
         result=RESULT,
@@ -45,7 +46,6 @@ def test_the_tables_and_mistakes_are_right():
     assert re.findall(r">(\d*)</td>", matrix) == ["1", "", "2", "1", "1", "", "", "", ""]
     assert re.findall(r">(\d of \d)<", html) == ["1 of 3", "1 of 2"]
     assert re.findall(r"<small>Image (\d)", html) == ["4", "2", "1"]
-    assert "Classes with no test image: 1 of 3" in html
 
 
 @pytest.mark.parametrize("count", [2, 1000])

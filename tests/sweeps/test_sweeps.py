@@ -6,13 +6,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mdajax import load_config
+from mdajax import load_config, notebook
 from mdajax.cli import commands
-from mdajax.experiments.settings import SETTINGS, to_fields
+from mdajax.config.settings import SETTINGS, from_fields, to_fields
+from mdajax.runs.build import build_experiment
+from mdajax.runs.folder import claim
+from mdajax.runs.identity import describe
 from mdajax.sweeps import runner, tables
-from mdajax.sweeps.jobs import plan_sweep
+from mdajax.sweeps.jobs import Job, plan_sweep
 from mdajax.sweeps.papers import PAPER_PLANS
-from tests.support import folder_state, run_python, small_flags
+from tests.support import folder_state, run_python, small_flags, write_photos
 
 
 @pytest.fixture
@@ -91,10 +94,10 @@ def test_tables_hold_the_statistics_the_labels_and_the_failures(sweep, tmp_path,
             folder = Path(flags["--workdir"])
             folder.mkdir(parents=True)
             (folder / "result.json").write_text(json.dumps({"accuracy": accuracy, "split": "test"}))
-            (folder / "config.json").write_text(json.dumps({"data": {"dir": ""}}))
         return bool(error)
 
     monkeypatch.setattr(runner, "_succeeds", pretend_to_train)
+    monkeypatch.setattr(Job, "is_trained", Job.outcome)
     flags = "--plan=table1", "--rows=cifar100/wrn28_2", "--columns=none,*ix*,rand*", "--budget=0.01"
     code, _, complaint = sweep(*flags)
     assert (code, len(calls), calls[0]["--config.epochs"]) == (1, 12, "6.0")
@@ -176,3 +179,27 @@ def test_budgets_give_every_method_the_same_epochs():
     )
     assert [job.fields["epochs"] for job in jobs] == list(np.repeat([1.5, 5, 15, 50, 150], 3))
     assert [job.fields["batch_size"] for job in jobs[:3]] == [32, 32, 11]
+
+
+def test_a_job_is_the_run_that_any_interface_finds_until_its_photos_change(tmp_path, monkeypatch):
+    def job():
+        overrides = {"data.dir": str(tmp_path / "photos"), "model.pretrained": ""}
+        return jobs_of("compare", config="folder", overrides=overrides, seeds=[0])[-1]
+
+    monkeypatch.chdir(write_photos(tmp_path / "photos", {"a": 9, "b": 9}).parent)
+    first = job()
+    assert first.fields["augmentations"] == "trivial_augment,mixup,cutmix"
+    config = from_fields(first.fields)
+    with claim(first.folder, describe(build_experiment(config)), bool):
+        assert job().folder == first.folder
+        assert notebook.workdir_for(config) == first.folder.absolute()
+    write_photos(tmp_path / "photos", {"a": 1}, seed=1)
+    assert job().folder != first.folder
+
+
+def test_tables_replace_only_tables_and_keep_settings_as_text(sweep, tmp_path):
+    flags = "--plan=table4", "--tables-only", "--config.model.pretrained=`<b>\n<i>"
+    (tmp_path / "table4.md").write_text("# My notes")
+    assert (sweep(*flags)[0], (tmp_path / "table4.md").read_text()) == (2, "# My notes")
+    assert (sweep(*flags, "--force")[0], sweep(*flags)[0]) == (0, 0)
+    assert "`` model.pretrained=`<b> <i> ``" in (tmp_path / "table4.md").read_text()

@@ -9,8 +9,9 @@ import numpy as np
 import optax
 
 from mdajax import adaptive_beta, augment
+from mdajax.data.crops import CropSpec
 from mdajax.data.dataset import Examples
-from mdajax.data.pictures import Framing
+from mdajax.data.order import Order
 from mdajax.training import devices
 from mdajax.training.feed import training_batches
 from mdajax.training.optimizers import make_optimizer
@@ -62,8 +63,8 @@ def stepper(recipe, count, step=train_step):
 
 
 def batches_for(recipe, start=0):
-    options = {"batch_size": 8, "sources": [0] * len(recipe.augmenters), "seed": 0}
-    return training_batches(EXAMPLES, Framing(SIZE), steps=range(start, 99), **options)
+    order = Order(EXAMPLES.labels, 8, 0, [0] * len(recipe.augmenters))
+    return training_batches(EXAMPLES, CropSpec(SIZE), order, range(start, 99))
 
 
 def first(tree):

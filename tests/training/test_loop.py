@@ -1,6 +1,6 @@
-import contextlib
 import os
 import signal
+from functools import partial
 
 import chex
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ import pytest
 
 from mdajax import augment
 from mdajax.errors import Interrupted, RunFailed
-from mdajax.training.checkpoints import Checkpoints
+from mdajax.training import checkpoints
 from mdajax.training.loop import Cadence, train
 from mdajax.training.state import initial_state
 from tests.training.recipes import SIZE, adversarial_tint, batches_for, recipe_of, unchanged
@@ -29,11 +29,10 @@ class Recorder:
 
 
 def run(recipe, folder, cadence, observer=None):
-    with contextlib.closing(Checkpoints(folder)) as checkpoints:
-        start, observer = checkpoints.resume(initial_state(recipe, 0, SIZE)), observer or Recorder()
-        observer.on_snapshot = checkpoints.save
-        batches = batches_for(recipe, int(start.state.step))
-        return train(recipe, start, batches, cadence, observer).state
+    start = checkpoints.restore(folder, initial_state(recipe, 0, SIZE))
+    observer = observer or Recorder()
+    observer.on_snapshot = partial(checkpoints.save, folder)
+    return train(recipe, start, batches_for(recipe, int(start.state.step)), cadence, observer).state
 
 
 def saved_steps(folder):

@@ -5,7 +5,7 @@ from fractions import Fraction
 from ml_collections import ConfigDict
 
 from mdajax.errors import UserError
-from mdajax.experiments.views import MIXING, augmentation_names
+from mdajax.runs.views import MIXING, augmentation_names
 from mdajax.training import devices
 
 MIN_EPOCHS, MAX_EPOCHS = 5, 60

@@ -1,6 +1,7 @@
 """From a folder of photos to predictions, with the shipped recipe."""
 
 import json
+import shutil
 from functools import partial
 
 import jax
@@ -10,9 +11,10 @@ from PIL import Image
 
 import mdajax
 from mdajax.cli.commands import main
-from mdajax.experiments.build import build_experiment
 from mdajax.models.pretrained import pretrained_variables
-from tests.support import folder_state, write_photos
+from mdajax.reporting.grids import is_our_png
+from mdajax.runs.build import build_experiment
+from tests.support import folder_state, landscape, write_photos
 
 
 def untrained_config(photos, **changes):
@@ -84,6 +86,38 @@ def test_preview_draws_each_view_and_writes_nothing_else(tmp_path, monkeypatch):
     flags = ["--config=folder", "--output=p.png", "--images=4"]
     assert main(["preview", *flags, *(f"--config.{setting}" for setting in settings)]) == 0
     assert {path.name for path in tmp_path.iterdir()} == {"photos", "p.png"}
+    assert is_our_png((tmp_path / "p.png").read_bytes())
     cells = np.asarray(Image.open("p.png"))[:, -4 * 162 :].reshape(3, 162, 4, 162, 3)
     original, plain, mixed = cells.mean((1, 3))
     assert np.abs(plain - original).max() < 10 < np.abs(mixed - original).max()
+
+
+def test_a_rare_class_is_learned_and_measured_and_evaluate_repeats_the_figure(tmp_path, capsys):
+    photos = write_photos(tmp_path / "photos", {"cat": 45, "dog": 4, "eel": 1}, size=(8, 8))
+    settings = ["data.name=folder", f"data.dir={photos}", "augmentations=none,none", "steps=40"]
+    flags = [f"--config.{s}" for s in [*settings, "batch_size=8", "data.validation_share=0.1"]]
+    assert main(["train", "--config=quickstart", *flags, f"--workdir={tmp_path / 'out'}"]) == 0
+    printed = capsys.readouterr().out
+    assert "3: cat, dog, eel" in printed
+    assert "held-out images: eel" in printed
+    result = json.loads((tmp_path / "out/result.json").read_text())
+    assert (result["balanced_accuracy"], result["classes_unmeasured"]) == (1, ["eel"])
+    assert result["head_chosen_by"] == "config"  # Not by the images that give the figure.
+
+    model = shutil.copytree(tmp_path / "out/model", tmp_path / "copied")
+    evaluate = ["evaluate", f"--model={model}", f"--data={photos}"]
+    assert main([*evaluate, f"--output={tmp_path / 'out/result.json'}", "--force"]) == 2
+    assert main([*evaluate, f"--output={tmp_path / 'out/scores.json'}"]) == 0
+    scores = json.loads((tmp_path / "out/scores.json").read_text())
+    assert all(scores[key] == result[key] for key in scores.keys() & result.keys() - {"split"})
+    assert (scores["split"], scores["examples_evaluated"]) == ("held-out", 5)
+
+
+def test_preview_never_replaces_a_photo(tmp_path):
+    write_photos(tmp_path / "photos", {"a": 9, "b": 9})
+    landscape(0).save(tmp_path / "mine.png")
+    before = folder_state(tmp_path)
+    flags = ["preview", "--config=folder", f"--config.data.dir={tmp_path / 'photos'}"]
+    assert main([*flags, f"--output={tmp_path / 'photos/a/a_0.JPEG'}", "--force"]) == 2
+    assert main([*flags, f"--output={tmp_path / 'mine.png'}"]) == 2
+    assert folder_state(tmp_path) == before

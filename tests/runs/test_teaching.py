@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from mdajax import UserError, load_model, train_and_evaluate
-from mdajax.experiments.build import build_experiment
+from mdajax.runs.build import build_experiment
 from mdajax.training.state import initial_state
 from tests.cli.test_train import stop_midway
 from tests.support import run_python, small_config, small_flags

@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from mdajax.evaluation.accuracy import Answers, Evaluator
-from mdajax.experiments.build import Experiment
-from mdajax.experiments.run_folder import CHECKPOINT_FOLDER, PICTURE_FOLDER, PROFILE_FOLDER
-from mdajax.experiments.teaching import learned_params, sample_grid
 from mdajax.files import write_atomically
+from mdajax.outputs import CHECKPOINT_FOLDER, PICTURE_FOLDER, PROFILE_FOLDER
 from mdajax.reporting.metrics import MetricsLog
 from mdajax.reporting.profile import Profile
 from mdajax.reporting.progress import Progress
-from mdajax.training import devices
-from mdajax.training.checkpoints import Checkpoints, Snapshot
+from mdajax.runs.build import Experiment
+from mdajax.runs.teaching import learned_params, sample_grid
+from mdajax.training import checkpoints, devices
+from mdajax.training.checkpoints import Snapshot
 from mdajax.training.state import TrainState, initial_state
 
 
@@ -31,10 +31,10 @@ class Monitor:
             return stack.enter_context(contextlib.closing(resource))
 
         experiment = self._experiment
-        self._checkpoints: Checkpoints = opened(Checkpoints(folder / CHECKPOINT_FOLDER))
+        self._checkpoints = folder / CHECKPOINT_FOLDER
         initial = initial_state(experiment.recipe, self._config.seed, experiment.framing.size)
-        start = self._checkpoints.resume(initial)
-        self._log: MetricsLog = opened(MetricsLog(folder, int(start.state.step)))
+        start = checkpoints.restore(self._checkpoints, initial)
+        self._log = MetricsLog(folder, int(start.state.step))
         self._progress: Progress = opened(Progress(self._config.steps))
         steps = range(int(start.state.step), self._config.steps)
         self._profile = self._config.profile and opened(Profile(folder / PROFILE_FOLDER, steps))
@@ -57,13 +57,13 @@ class Monitor:
         accuracies = answers.head_accuracies
         if self._is_open:
             self._log.write(step, {"head_accuracies": accuracies})
-            self._progress.show_accuracy(accuracies[self._config.selection.head])
+            self._progress.show_accuracy(answers.balanced_accuracies[self._config.selection.head])
             self._draw_augmenters(step, state)
         return answers
 
     def on_snapshot(self, snapshot: Snapshot) -> None:
         if self._is_open:
-            self._checkpoints.save(snapshot)
+            checkpoints.save(self._checkpoints, snapshot)
 
     def _draw_augmenters(self, step: int, state: TrainState) -> None:
         dataset, framing = self._experiment.dataset, self._experiment.framing

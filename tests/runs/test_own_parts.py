@@ -9,10 +9,8 @@ import numpy as np
 import pytest
 
 import mdajax
-from mdajax import UserError
+from mdajax import UserError, notebook
 from mdajax.cli.commands import main
-from mdajax.experiments import run_folder
-from mdajax.experiments.build import build_experiment
 from mdajax.models.backbones import BACKBONES
 from tests.support import ROOT
 
@@ -59,7 +57,7 @@ def test_its_model_opens_and_exports_only_when_given_the_backbone(run, monkeypat
 
 def test_changed_code_is_a_different_experiment(run):
     def default_folder():
-        return run_folder.default_folder(run_folder.describe(build_experiment(config)))
+        return notebook.workdir_for(config)
 
     (folder, result), config = run, mdajax.load_config(EXAMPLE)
     assert mdajax.train_and_evaluate(config, folder) == result

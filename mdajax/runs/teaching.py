@@ -12,8 +12,8 @@ from mdajax.augment.protocol import AugmentFn
 from mdajax.augment.teach.augmenter import TeachAugment, TeachState
 from mdajax.augment.teach.network import transform
 from mdajax.augment.teach.teachers import Teacher, fixed_teacher, moving_average_teacher
+from mdajax.data.crops import CropSpec
 from mdajax.data.dataset import Dataset
-from mdajax.data.pictures import Framing
 from mdajax.data.streams import centre_crops
 from mdajax.errors import UserError
 from mdajax.inference.saved_model import load_model
@@ -69,7 +69,7 @@ def learned_params(augmenter_state: Any) -> list[Any]:
     return [part.params for part in parts if isinstance(part, TeachState)]
 
 
-def sample_grid(params: Any, dataset: Dataset, framing: Framing) -> bytes:
+def sample_grid(params: Any, dataset: Dataset, framing: CropSpec) -> bytes:
     """A PNG of training images above the live augmenter's draws, the same ones at every call."""
     rows = np.linspace(0, len(dataset.train) - 1, _PICTURED_IMAGES).astype(int)
     images = next(centre_crops(dataset.train, framing, rows[None])) / np.float32(255)

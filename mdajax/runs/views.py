@@ -10,8 +10,8 @@ from mdajax.augment.magnitudes import TABLES
 from mdajax.augment.protocol import Augmenter, AugmentFn
 from mdajax.data.dataset import Dataset
 from mdajax.errors import UserError, unknown_name
-from mdajax.experiments.teaching import build_cutout, build_teachaugment
 from mdajax.registry import Registry
+from mdajax.runs.teaching import build_cutout, build_teachaugment
 
 MAX_AUGMENTATIONS = 16
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from mdajax import UserError, default_config, load_config
-from mdajax.experiments.build import build_experiment
-from mdajax.experiments.config_files import shipped_configs
+from mdajax.config.files import shipped_configs
+from mdajax.runs.build import build_experiment
 from tests.support import small_config, write_photos
 
 KEY = jax.random.key(0)

@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from mdajax.evaluation.accuracy import Answers, Evaluator, accuracy_interval
-from mdajax.experiments.build import Experiment
-from mdajax.experiments.messages import data_title, facts
-from mdajax.experiments.preview import picture_views
-from mdajax.experiments.run_folder import MODEL_FOLDER, REPORT_FILE, RESULT_FILE
+from mdajax.data import membership
+from mdajax.data.dataset import EncodedImages
+from mdajax.evaluation.accuracy import Answers, Evaluator
+from mdajax.evaluation.scores import headline, scores
 from mdajax.files import write_atomically, write_json
 from mdajax.inference.saved_model import SavedModel, save_model
 from mdajax.models.networks import count_parameters, plain_network
+from mdajax.outputs import MODEL_FOLDER, REPORT_FILE, RESULT_FILE
 from mdajax.reporting.metrics import read_metrics
 from mdajax.reporting.report import Report, render
+from mdajax.runs.build import Experiment
+from mdajax.runs.messages import data_title, facts
+from mdajax.runs.preview import picture_views
 from mdajax.training import devices
 from mdajax.training.checkpoints import Snapshot
 
@@ -29,11 +32,14 @@ def measure(
 ) -> tuple[dict[str, Any], Answers]:
     """The run's result, and the answers behind it. `selected` is from any selection runs."""
     config, splits, framing = experiment.config, experiment.dataset.splits, experiment.eval_framing
-    validated = watched.head_accuracies if experiment.watched_split == "validation" else None
-    head, chosen_by = _choose_head(config.selection.head, selected, validated)
+    validated = watched.balanced_accuracies if experiment.watched_split == "validation" else None
     split = "test" if "test" in splits else "validation"
-    variables = devices.replicate(end.state.evaluated)
     is_watched = split == experiment.watched_split
+    # The images that give the figure never choose the head, as that would flatter it.
+    head, chosen_by = _choose_head(
+        config.selection.head, selected, None if is_watched else validated
+    )
+    variables = devices.replicate(end.state.evaluated)
     answers = watched if is_watched else evaluate(variables, splits[split], framing)
     accuracies = answers.head_accuracies
     by_size = {str(framing.size[0]): accuracies[head]}
@@ -46,9 +52,7 @@ def measure(
         unaveraged = evaluate(last, splits[split], framing).head_accuracies
     _, exported = plain_network(experiment.recipe.model, end.state.evaluated, head)
     result = {
-        "accuracy": accuracies[head],
-        "accuracy_interval": accuracy_interval(accuracies[head], len(splits[split])),
-        "balanced_accuracy": answers.balanced_accuracy(head),
+        **scores(splits[split], answers.classes[:, head], experiment.dataset.class_names),
         "head": head,
         "head_chosen_by": chosen_by,
         "head_names": list(experiment.head_names),
@@ -56,7 +60,6 @@ def measure(
         "ensemble_accuracy": answers.ensemble_accuracy,
         "unaveraged_accuracies": unaveraged,
         "split": split,
-        "examples_evaluated": len(splits[split]),
         "accuracy_by_size": by_size,
         "validation_accuracies": validated,
         "selection_accuracies": selected,
@@ -85,16 +88,23 @@ def export(
 ) -> None:
     """Writes the model, the report and last the result, which marks the run as finished."""
     network, variables = plain_network(experiment.recipe.model, end.state.evaluated, result["head"])
+    train = experiment.dataset.train
+    trained_on = b""
+    if experiment.config.data.name == "folder" and isinstance(train.images, EncodedImages):
+        trained_on = membership.remember(train.images.digests)
     model = SavedModel(
         experiment.config.model.name,
         experiment.dataset.class_names,
         experiment.eval_framing,
         network.normalization,
         variables,
+        value_ranges=train.value_ranges,
+        trained_on=trained_on,
     )
     save_model(model, folder / MODEL_FOLDER)
     report = Report(
         title=f"{experiment.config.model.name} on {data_title(experiment.config)}",
+        headline=headline(result, f"{result['split']} images"),
         facts=facts(experiment),
         notices=experiment.dataset.notices,
         result=result,

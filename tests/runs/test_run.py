@@ -4,10 +4,11 @@ import shutil
 import numpy as np
 import pytest
 
-from mdajax import UserError, load_model, train_and_evaluate
+from mdajax import UserError, load_model, notebook, train_and_evaluate
 from mdajax.data.sources import load_dataset
-from mdajax.experiments import run_folder
-from mdajax.experiments.build import build_experiment
+from mdajax.runs import folder as run_folder
+from mdajax.runs import identity, memory
+from mdajax.runs.build import build_experiment
 from tests.support import DEVICES, folder_state, small_config
 
 SETTINGS = {"selection.head": 1, "eval_every_steps": 20, "steps": 60}
@@ -20,7 +21,7 @@ def finished(cifar_dir, tmp_path_factory):
 
 
 def description(cifar_dir, changes=()):
-    return run_folder.describe(build_experiment(small_config(cifar_dir, changes)))
+    return identity.describe(build_experiment(small_config(cifar_dir, changes)))
 
 
 def test_a_run_learns_and_writes_its_folder(finished):
@@ -79,7 +80,7 @@ def test_test_labels_decide_nothing_but_do_make_other_data(finished, cifar_dir, 
     records = np.fromfile(other / "test_batch.bin", np.uint8).reshape(103, -1)
     records[:, 0] = np.roll(records[:, 0], 1)
     records.tofile(other / "test_batch.bin")
-    with pytest.raises(UserError, match="data_fingerprint"):
+    with pytest.raises(UserError, match="its images"):
         train_and_evaluate(small_config(other, SETTINGS), folder)
     assert train_and_evaluate(small_config(other, SETTINGS), tmp_path / "run")["accuracy"] < 0.3
     weights = "model/weights.safetensors"
@@ -87,7 +88,7 @@ def test_test_labels_decide_nothing_but_do_make_other_data(finished, cifar_dir, 
 
 
 def test_a_folder_in_use_is_refused_and_untouched(cifar_dir, tmp_path):
-    with run_folder.claim(tmp_path, description(cifar_dir)):
+    with run_folder.claim(tmp_path, description(cifar_dir), bool):
         before = folder_state(tmp_path)
         with pytest.raises(UserError, match="still going"):
             train_and_evaluate(small_config(cifar_dir), tmp_path)
@@ -105,9 +106,63 @@ def test_somebody_elses_files_are_never_overwritten(cifar_dir, tmp_path, name):
 
 def test_the_default_folder_changes_exactly_with_the_experiment(cifar_dir):
     def folder(changes=()):
-        return run_folder.default_folder(description(cifar_dir, changes))
+        return notebook.workdir_for(small_config(cifar_dir, changes))
 
     assert folder().parent.name == "runs"
-    assert folder() == folder({"data.dir": str(cifar_dir.parent), "eval_every_steps": 3})
+    assert folder() == folder({"data.dir": str(cifar_dir.parent), "log_every_steps": 3})
     assert folder() == folder({"augmentations": "randaugment, mixup, cutmix", "epochs": 2})
     assert len({folder(), folder({"seed": 1}), folder({"mixup.alpha": 0.5})}) == 3
+
+
+@pytest.mark.parametrize("lost", ["model/model.json", "model/weights.safetensors", "result.json"])
+def test_a_lost_model_or_result_is_made_again(finished, cifar_dir, tmp_path, lost):
+    folder = shutil.copytree(finished[0], tmp_path / "run")
+    (folder / lost).write_text('{"accuracy": 1')
+    assert train_and_evaluate(small_config(cifar_dir, SETTINGS), folder) == finished[1]
+    assert (folder / lost).read_bytes() == (finished[0] / lost).read_bytes()
+
+
+def test_renamed_classes_are_refused_until_the_user_says_to_go_on(finished, cifar_dir, tmp_path):
+    folder = shutil.copytree(finished[0], tmp_path / "run")
+    (names,) = shutil.copytree(cifar_dir, tmp_path / "data").glob("*.txt")
+    names.write_text(names.read_text().replace("class 3", "cheetah"))
+    config = small_config(names.parent, SETTINGS)
+    assert notebook.workdir_for(config) != notebook.workdir_for(small_config(cifar_dir, SETTINGS))
+    with pytest.raises(UserError, match=r"classes changed: no more class 3, now cheetah.*--force"):
+        train_and_evaluate(config, folder)
+    train_and_evaluate(config, folder, force=True)
+    assert load_model(folder).class_names[3] == "cheetah"
+
+
+def test_an_edit_of_mdajax_is_refused_but_another_release_goes_on(finished, cifar_dir, monkeypatch):
+    config = small_config(cifar_dir, SETTINGS)
+    before = notebook.workdir_for(config)
+    monkeypatch.setattr(identity, "source_digest", lambda: "edited")
+    assert notebook.workdir_for(config) != before
+    with pytest.raises(UserError, match="own code was edited"):
+        train_and_evaluate(config, finished[0])
+    monkeypatch.setattr("mdajax.__version__", "99")
+    assert train_and_evaluate(config, finished[0]) == finished[1]
+
+
+def test_a_run_never_goes_inside_the_data_or_another_runs_files(finished, cifar_dir, tmp_path):
+    (tmp_path / "link").symlink_to(cifar_dir)
+    for folder in cifar_dir, tmp_path / "link/new/run", finished[0] / "checkpoints/7":
+        with pytest.raises(UserError, match=r"inside the data|belongs to a run"):
+            train_and_evaluate(small_config(cifar_dir), folder, force=True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        ({"model.name": "wrn100_64"}, "smaller model.name than"),
+        ({"batch_size": 96, "data.image_size": 512}, r"batch_size \(96\) or data.image_size"),
+    ],
+)
+def test_what_cannot_fit_is_refused_with_the_setting(
+    cifar_dir, tmp_path, monkeypatch, changes, advice
+):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 8 * 2**30)
+    with pytest.raises(UserError, match=advice):
+        train_and_evaluate(small_config(cifar_dir, changes), tmp_path)
+    assert not list(tmp_path.iterdir())

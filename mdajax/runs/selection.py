@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mdajax.experiments.build import Experiment, build_experiment
-from mdajax.experiments.run_folder import SELECTION_FOLDER
-from mdajax.experiments.settings import from_fields, to_fields
+from mdajax.config.settings import from_fields, to_fields
+from mdajax.outputs import SELECTION_FOLDER
+from mdajax.runs.build import Experiment, build_experiment
 
 _VALIDATION_SHARE = 0.2
 
@@ -25,7 +25,7 @@ def selection_trials(experiment: Experiment) -> list[Experiment]:
         "data.validation_share": _VALIDATION_SHARE,
         "steps": max(1, round(config.steps * (1 - _VALIDATION_SHARE))),
     }
-    trial = build_experiment(from_fields(fields), training_only)
+    trial = build_experiment(from_fields(fields), training_only, experiment.format_version)
     seeds = [(config.seed + 1 + i) % 2**31 for i in range(config.selection.runs)]
     configs = (from_fields(to_fields(trial.config) | {"seed": seed}) for seed in seeds)
     return [dataclasses.replace(trial, config=own) for own in configs]
@@ -36,4 +36,6 @@ def mean_accuracies(
 ) -> list[float] | None:
     """Each head's mean validation accuracy. Every trial is a run of its own, so each resumes."""
     results = [run(trial, folder / SELECTION_FOLDER / f"run{i}") for i, trial in enumerate(trials)]
-    return np.mean([r["head_accuracies"] for r in results], axis=0).tolist() if results else None
+    return (
+        np.mean([r["validation_accuracies"] for r in results], axis=0).tolist() if results else None
+    )

@@ -6,17 +6,19 @@ from typing import Any
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
+from mdajax import console
 from mdajax.data.splits import SPLITS
-from mdajax.evaluation.accuracy import accuracy_interval
-from mdajax.experiments.build import Experiment
-from mdajax.experiments.run_folder import MODEL_FOLDER, REPORT_FILE
+from mdajax.errors import some_of
+from mdajax.evaluation.scores import headline
+from mdajax.outputs import MODEL_FOLDER, REPORT_FILE
+from mdajax.runs.build import Experiment
 from mdajax.training import devices
 
 
 def say(text: str) -> None:
     """Prints once, however many hosts there are."""
     if devices.is_primary():
-        print(text.encode(errors="backslashreplace").decode(), flush=True)  # For odd file names.
+        console.say(text)
 
 
 def data_title(config: ConfigDict) -> str:
@@ -38,8 +40,8 @@ def facts(experiment: Experiment) -> dict[str, str]:
     among = "" if config.method == "multi_da" else f" ({config.augmentations})"
     return {
         "Devices": f"{devices.describe()}, {jnp.dtype(experiment.recipe.model.dtype).name}",
-        "Data": f"{config.data.name}: {counts} images at {height} x {width}{tested},"
-        f" {dataset.num_classes:,} classes",
+        "Data": f"{config.data.name}: {counts} images at {height} x {width}{tested}",
+        "Classes": f"{dataset.num_classes:,}: {some_of(dataset.class_names, 8)}",
         "Model": f"{config.model.name}{start},{sharing} {', '.join(experiment.head_names)}{among}",
         "Steps": f"{config.steps:,} of {config.batch_size} images"
         f" ({experiment.views_per_step} views)",
@@ -53,11 +55,8 @@ def introduction(experiment: Experiment, folder: Path) -> str:
 
 def summary(result: dict[str, Any], folder: Path) -> str:
     names, by_size = result["head_names"], result["accuracy_by_size"]
-    low, high = accuracy_interval(result["accuracy"], result["examples_evaluated"])
-    lines = [
-        f"Accuracy {result['accuracy']:.2%} on {result['examples_evaluated']:,} {result['split']}"
-        f" images (95% interval: {low:.1%} to {high:.1%})"
-    ]
+    first, *others = headline(result, f"{result['split']} images")
+    lines = [first, *(" " * 9 + line for line in others)]
     if len(by_size) > 1:
         lines += [" " * 9 + ", ".join(f"{a:.2%} at {size} pixels" for size, a in by_size.items())]
     if len(names) > 1:

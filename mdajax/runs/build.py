@@ -6,21 +6,27 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from mdajax import beta
+from mdajax.config.settings import from_fields, to_fields
+from mdajax.data.arrays import with_copies_grouped
+from mdajax.data.crops import CropSpec, Size
 from mdajax.data.dataset import IMAGENET_MEAN, IMAGENET_STD, Dataset
-from mdajax.data.pictures import Framing, Size
-from mdajax.data.sources import find_reader, load_dataset
+from mdajax.data.imagenet import are_imagenets
+from mdajax.data.order import Order
+from mdajax.data.sources import READERS, find_reader, load_dataset
 from mdajax.data.splits import hold_out
 from mdajax.errors import UserError
-from mdajax.experiments.budget import check_batch_size, resolve_budget
-from mdajax.experiments.settings import from_fields, to_fields
-from mdajax.experiments.views import augmentation_names, build_augmenters, head_names
 from mdajax.losses import multi_da_loss
 from mdajax.models.backbones import Backbone, find_backbone
 from mdajax.models.networks import MultiHead, Normalization, Variables, stage_names
 from mdajax.models.pretrained import pretrained_variables
+from mdajax.runs import format1
+from mdajax.runs.budget import check_batch_size, resolve_budget
+from mdajax.runs.views import augmentation_names, build_augmenters, head_names
 from mdajax.training import devices
 from mdajax.training.optimizers import make_optimizer
 from mdajax.training.state import Loss, Recipe
+
+RUN_FORMAT = 2
 
 _PHOTO_SIDE, _NETWORK_STRIDE = 160, 32
 _DEFAULT_VALIDATION_SHARE = 0.2
@@ -32,27 +38,29 @@ class Experiment:
 
     config: ConfigDict
     dataset: Dataset
-    framing: Framing
+    framing: CropSpec
     recipe: Recipe
     head_names: tuple[str, ...]
+    format_version: int = RUN_FORMAT
 
     @property
     def views_per_step(self) -> int:
         return self.config.batch_size * len(self.head_names)
 
     @property
-    def eval_framing(self) -> Framing:
+    def eval_framing(self) -> CropSpec:
         """Random crops enlarge things, so a larger picture suits the network (Touvron 2019)."""
         side = int(self.framing.size[0] * self.config.data.eval_scale)
         side -= side % _NETWORK_STRIDE
         if self.framing.size == self.dataset.size or side <= self.framing.size[0]:
             return self.framing.for_evaluation()
-        return Framing((side, side), self.framing.crop_share)
+        return CropSpec((side, side), self.framing.crop_share)
 
     @property
-    def sources(self) -> list[int]:
-        """Which of a step's batches of images each view is made from."""
-        return [k * (self.config.sources == "distinct") for k in range(len(self.head_names))]
+    def order(self) -> Order:
+        config, labels = self.config, self.dataset.train.labels
+        sources = [k * (config.sources == "distinct") for k in range(len(self.head_names))]
+        return Order(labels, config.batch_size, config.seed, sources, config.data.balance)
 
     @property
     def watched_split(self) -> str:
@@ -71,14 +79,21 @@ def checked_config(config: ConfigDict) -> ConfigDict:
     return config
 
 
-def build_experiment(config: ConfigDict, dataset: Dataset | None = None) -> Experiment:
+def read_data(config: ConfigDict) -> Dataset:
+    """The config's data set, before anything is held out."""
+    options = {"min_side": _framing(config, None).min_side, "grouping": config.data.groups}
+    return load_dataset(config.data.name, config.data.dir, **options)
+
+
+def build_experiment(
+    config: ConfigDict, dataset: Dataset | None = None, format_version: int = RUN_FORMAT
+) -> Experiment:
     """Checks all that it can before it reads or downloads the data. Nothing is compiled."""
-    config = checked_config(config)
-    _check_platform(config)
+    config = checked_config(
+        from_fields(to_fields(config) | (format1.FIELDS if format_version == 1 else {}))
+    )
     check_batch_size(config)
-    min_side = _framing(config, None).min_side
-    dataset = dataset or load_dataset(config.data.name, config.data.dir, min_side)
-    dataset = _with_validation(config, dataset)
+    dataset = _with_validation(config, dataset or read_data(config), format_version)
     if config.model.pretrained:
         dataset = dataclasses.replace(dataset, mean=IMAGENET_MEAN, std=IMAGENET_STD)
     framing = _framing(config, dataset.size)
@@ -88,25 +103,30 @@ def build_experiment(config: ConfigDict, dataset: Dataset | None = None) -> Expe
     if len(heads) == 1:
         config.selection.runs = 0  # There is nothing to choose.
     resolve_budget(config, len(dataset.train), len(heads))
-    return Experiment(config, dataset, framing, _recipe(config, dataset), heads)
+    return Experiment(
+        config, dataset, framing, _recipe(config, dataset, format_version), heads, format_version
+    )
 
 
-def _with_validation(config: ConfigDict, dataset: Dataset) -> Dataset:
+def _with_validation(config: ConfigDict, dataset: Dataset, format_version: int) -> Dataset:
     share = config.data.validation_share
     if "validation" in dataset.splits or (not share and "test" in dataset.splits):
         return dataset
-    return hold_out(dataset, share or _DEFAULT_VALIDATION_SHARE, config.data.split_seed)
+    if config.data.name in READERS.own and config.data.groups != "identical":
+        dataset = with_copies_grouped(dataset)
+    split = format1.hold_out if format_version == 1 else hold_out
+    return split(dataset, share or _DEFAULT_VALIDATION_SHARE, config.data.split_seed)
 
 
-def _framing(config: ConfigDict, own_size: Size | None) -> Framing:
+def _framing(config: ConfigDict, own_size: Size | None) -> CropSpec:
     side = config.data.image_size
     size = (side, side) if side else own_size or (_PHOTO_SIDE, _PHOTO_SIDE)
     if size == own_size:
-        return Framing(size)
-    return Framing(size, config.crop.eval_share, config.crop.min_area)
+        return CropSpec(size)
+    return CropSpec(size, config.crop.eval_share, config.crop.min_area)
 
 
-def _recipe(config: ConfigDict, dataset: Dataset) -> Recipe:
+def _recipe(config: ConfigDict, dataset: Dataset, format_version: int) -> Recipe:
     augmenters = build_augmenters(config, dataset)
     model = MultiHead(
         find_backbone(config.model.name)(dataset.num_classes),
@@ -127,7 +147,7 @@ def _recipe(config: ConfigDict, dataset: Dataset) -> Recipe:
         # Dropout would blur what heads teach each other (Hu et al. 2022, section IV.B).
         dropout=config.model.dropout if len(augmenters) == 1 else 0.0,
         micro_batches=config.micro_batches,
-        pretrained=_pretrained(config, dataset.num_classes),
+        pretrained=_pretrained(config, dataset, format_version),
         frozen=stage_names(model.stages)[: config.model.frozen_blocks + 1],
         average_decay=config.average.decay,
     )
@@ -145,9 +165,14 @@ def _loss(config: ConfigDict) -> Loss:
     )
 
 
-def _pretrained(config: ConfigDict, num_classes: int) -> Variables:
+def _pretrained(config: ConfigDict, dataset: Dataset, format_version: int) -> Variables:
     source = config.model.pretrained
-    return pretrained_variables(source, config.model.name, num_classes) if source else {}
+    if not source:
+        return {}
+    variables = pretrained_variables(source, config.model.name, dataset.num_classes)
+    if not (are_imagenets(dataset.class_names) or format_version == 1):
+        variables["params"].pop("classifier", None)
+    return variables
 
 
 def _check_heads(config: ConfigDict, backbone: Backbone, num_heads: int) -> None:
@@ -165,7 +190,7 @@ def _check_heads(config: ConfigDict, backbone: Backbone, num_heads: int) -> None
         )
 
 
-def _check_platform(config: ConfigDict) -> None:
+def check_platform(config: ConfigDict) -> None:
     if config.platform not in ("auto", devices.platform()):
         raise UserError(
             f"platform={config.platform}, but JAX found {devices.describe()}. Install the cuda or"

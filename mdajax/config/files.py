@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from mdajax.config.settings import from_fields, to_fields
 from mdajax.errors import UserError
-from mdajax.experiments.settings import from_fields, to_fields
 
 
 def shipped_configs() -> dict[str, Path]:

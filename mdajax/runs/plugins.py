@@ -12,16 +12,16 @@ import numpy as np
 
 from mdajax.augment.protocol import lift
 from mdajax.errors import UserError
-from mdajax.experiments.build import Experiment
-from mdajax.experiments.views import AUGMENTATIONS, augmentation_names
 from mdajax.models.backbones import BACKBONES
 from mdajax.models.networks import apply_to_views
+from mdajax.runs.build import Experiment
+from mdajax.runs.views import AUGMENTATIONS, augmentation_names
 from mdajax.training.state import learner, state_from
 
 _BATCH = 2
 
 
-def own_code_digests(experiment: Experiment) -> dict[str, str]:
+def plugin_digests(experiment: Experiment) -> dict[str, str]:
     """A digest of what each part computes, by name. It holds for one release of JAX and mdajax."""
     config, digests = experiment.config, {}
     images = jax.ShapeDtypeStruct((_BATCH, *experiment.framing.size, 3), jnp.float32)

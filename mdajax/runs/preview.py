@@ -8,19 +8,19 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from mdajax.data.dataset import Examples
-from mdajax.experiments.build import Experiment, build_experiment
-from mdajax.experiments.settings import from_fields, to_fields
+from mdajax.config.settings import from_fields, to_fields
+from mdajax.data.dataset import Dataset, Examples
 from mdajax.reporting.grids import labelled_grid
+from mdajax.runs.build import Experiment, build_experiment
 from mdajax.training.state import initial_state
 
 COLUMNS = 8
 
 
-def preview(config: ConfigDict, columns: int = COLUMNS) -> bytes:
+def preview(config: ConfigDict, columns: int = COLUMNS, *, dataset: Dataset | None = None) -> bytes:
     """A PNG of training images above each head's view of them. Nothing is trained or written."""
     untrained = {"model.pretrained": "", "steps": 1, "batch_size": 2**20, "shrink_batch": True}
-    experiment = build_experiment(from_fields(to_fields(config) | untrained))
+    experiment = build_experiment(from_fields(to_fields(config) | untrained), dataset)
     recipe = experiment.recipe
     if any(augmenter.period for augmenter in recipe.augmenters):
         states = initial_state(recipe, config.seed, experiment.framing.size).augmenters

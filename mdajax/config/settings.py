@@ -12,6 +12,7 @@ from mdajax.augment.erasing import MIN_ERASED_AREA
 from mdajax.augment.learned_policies import POLICIES
 from mdajax.augment.magnitudes import TABLES
 from mdajax.augment.mixing import MIN_ALPHA
+from mdajax.data.splits import GROUPINGS
 from mdajax.errors import UserError, unknown_name
 from mdajax.losses import MAX_TEMPERATURE, MIN_TEMPERATURE
 
@@ -78,6 +79,13 @@ SETTINGS = {
         high=0.9,
     ),
     "data.split_seed": Setting(0, "Fixes which examples are held out."),
+    "data.groups": Setting(
+        GROUPINGS[0],
+        "What stays on one side of a split: each subfolder of a class, near-copies, or identical"
+        " files. Each includes the next.",
+        choices=GROUPINGS,
+    ),
+    "data.balance": Setting(True, "Draw every class equally often, by repeating the rarer ones."),
     "model.name": Setting(
         "wrn28_2",
         "wrnD_K for any valid depth and width, resnet32, densenet40, resnext29_2x32d,"
@@ -185,7 +193,7 @@ SETTINGS = {
     "average.decay": Setting(
         0.0, "Above 0: evaluate and export a moving average of the weights, such as 0.999.", high=1
     ),
-    "selection.head": Setting(0, "The head to export when there is no validation data."),
+    "selection.head": Setting(0, "The head to export, unless held-out data can choose one."),
     "selection.runs": Setting(0, "Runs on an 80/20 split that choose the head first.", high=100),
     "profile": Setting(
         False, "Write a JAX profiler trace of five steps to profile/.", incidental=True

@@ -1,0 +1,44 @@
+"""Writing for people to read. A console that is closed, full or narrow never stops the work."""
+
+import contextlib
+import re
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+class _Stream:
+    """`sys.stdout` or `sys.stderr`, which escapes what it cannot encode and drops what it must."""
+
+    def __init__(self, name: str) -> None:
+        self._stream = getattr(sys, name)
+        self.encoding = getattr(self._stream, "encoding", None) or "utf-8"
+
+    def write(self, text: str) -> None:
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            self._stream.write(text.encode(self.encoding, "backslashreplace").decode(self.encoding))
+            self._stream.flush()
+
+    def flush(self) -> None:
+        pass
+
+    def isatty(self) -> bool:
+        return bool(self._stream) and not self._stream.closed and self._stream.isatty()
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+
+def say(text: str, stream: str = "stdout") -> None:
+    """Prints lines. Control characters, as a file's name may hold, are shown and not obeyed."""
+    _Stream(stream).write(_CONTROLS.sub(lambda match: repr(match[0])[1:-1], text) + "\n")
+
+
+def progress_bar(*arguments: Any, **options: Any) -> "tqdm[Any]":
+    """A bar on standard error. A log file keeps every redraw, so it gets few."""
+    stream: Any = _Stream("stderr")
+    redraw = 0.2 if stream.isatty() else 10
+    return tqdm(*arguments, file=stream, mininterval=redraw, dynamic_ncols=True, **options)

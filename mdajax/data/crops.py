@@ -1,0 +1,67 @@
+"""Cropping and resizing pictures for a network."""
+
+import dataclasses
+import math
+import random
+
+import numpy as np
+from PIL import Image
+
+#: Sets whose images share a size up to this are trained on whole, as CIFAR is. Others are photos.
+MAX_SMALL_SIDE = 96
+
+Size = tuple[int, int]
+
+
+def small_size(sizes: set[Size]) -> Size | None:
+    """The one size of a small-image set with these `sizes`, or None for photos."""
+    size, *others = sizes
+    return size if not others and max(size) <= MAX_SMALL_SIDE else None
+
+
+@dataclasses.dataclass(frozen=True)
+class CropSpec:
+    """How pictures of any shape become arrays of one.
+
+    Attributes:
+        size: the arrays' height and width.
+        crop_share: evaluation sees this share of the largest centred box of that shape.
+        min_area: training sees a random box of at least this share of the area; at 1 it sees
+            what evaluation does.
+    """
+
+    size: Size
+    crop_share: float = 1.0
+    min_area: float = 1.0
+
+    @property
+    def min_side(self) -> int:
+        """Decoding at no less than this, the smallest box still has a pixel for each of ours."""
+        return math.ceil(max(self.size) / min(self.crop_share / 2, math.sqrt(0.75 * self.min_area)))
+
+    def for_evaluation(self) -> "CropSpec":
+        """Without what only training uses."""
+        return CropSpec(self.size, self.crop_share)
+
+    def centre_crop(self, picture: Image.Image) -> np.ndarray:
+        if self.crop_share == 1 and picture.size[::-1] == self.size:
+            return np.asarray(picture)
+        scale = self.crop_share * min(picture.height / self.size[0], picture.width / self.size[1])
+        return self._resize(picture, scale * self.size[1], scale * self.size[0], 0.5, 0.5)
+
+    def random_crop(self, picture: Image.Image, draws: random.Random) -> np.ndarray:
+        """A box of random area and aspect (Szegedy et al. 2015), or the centre if none fits."""
+        for _ in range(10 if self.min_area < 1 else 0):
+            area = draws.uniform(self.min_area, 1) * picture.width * picture.height
+            aspect = (4 / 3) ** draws.uniform(-1, 1)
+            width, height = math.sqrt(area * aspect), math.sqrt(area / aspect)
+            if width <= picture.width and height <= picture.height:
+                return self._resize(picture, width, height, draws.random(), draws.random())
+        return self.centre_crop(picture)
+
+    def _resize(
+        self, picture: Image.Image, width: float, height: float, across: float, down: float
+    ) -> np.ndarray:
+        left, top = across * max(0, picture.width - width), down * max(0, picture.height - height)
+        box = left, top, min(left + width, picture.width), min(top + height, picture.height)
+        return np.asarray(picture.resize(self.size[::-1], Image.Resampling.BICUBIC, box))

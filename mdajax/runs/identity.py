@@ -1,0 +1,103 @@
+"""What makes two runs the same: everything that can change the result, and nothing else."""
+
+import hashlib
+import importlib.metadata
+import json
+import platform
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+import mdajax
+from mdajax.config.settings import SETTINGS, to_fields
+from mdajax.errors import some_of
+from mdajax.inference.saved_model import load_model
+from mdajax.runs.build import Experiment
+from mdajax.runs.plugins import plugin_digests
+from mdajax.source import source_digest
+
+#: The content of `config.json`: the resolved config, and what it ran on.
+Description = Mapping[str, Any]
+
+_LIBRARIES = "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy"
+_RESOLVED_INTO_STEPS = "epochs", "view_budget", "shrink_batch"
+
+
+def describe(experiment: Experiment) -> dict[str, Any]:
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    return {
+        **experiment.config.to_dict(),
+        "format_version": experiment.format_version,
+        "class_names": list(experiment.dataset.class_names),
+        "data_fingerprint": _fingerprint(experiment),
+        "files_fingerprint": experiment.dataset.files_fingerprint,
+        "source": source_digest(),
+        "own_code": plugin_digests(experiment),
+        "versions": {"mdajax": mdajax.__version__, "python": platform.python_version(), **versions},
+    }
+
+
+def identity(description: Description) -> str:
+    """A digest that changes exactly when the run does."""
+    others = "class_names", "data_fingerprint", "files_fingerprint", "source", "own_code"
+    return digest(_settings(description) | {name: description.get(name) for name in others})
+
+
+def digest(values: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def conflicts(saved: Description, ours: Description) -> list[str]:
+    """The differences across which a checkpoint means nothing: in the settings or the data."""
+    before, now = _settings(saved), _settings(ours)
+    found = [f"{k} is {before.get(k)}, not {v}" for k, v in now.items() if before.get(k) != v]
+    if any(saved.get(k, ours[k]) != ours[k] for k in ("data_fingerprint", "files_fingerprint")):
+        found += _renamed(saved, ours) or ["its images, their classes or the given weights differ"]
+    return found
+
+
+def edits(saved: Description, ours: Description) -> list[str]:
+    """The differences that a user may tell a run to go on across: in class names or code.
+
+    Digests of code compare only within one release, as any upgrade changes them.
+    """
+
+    def is_same(*libraries: str) -> bool:
+        return all(saved["versions"].get(name) == ours["versions"][name] for name in libraries)
+
+    found = _renamed(saved, ours)
+    if is_same("mdajax") and saved.get("source", ours["source"]) != ours["source"]:
+        found += ["mdajax's own code was edited"]
+    if is_same("mdajax", "jax", "flax", "optax"):
+        parts = ours["own_code"].items()
+        found += [f"{k} has other code" for k, v in parts if saved["own_code"].get(k, v) != v]
+    return found
+
+
+def _renamed(saved: Description, ours: Description) -> list[str]:
+    before, now = saved.get("class_names", ours["class_names"]), ours["class_names"]
+    if before == now:
+        return []
+    gone, new = sorted({*before} - {*now}), sorted({*now} - {*before})
+    changes = [f"no more {some_of(gone)}"] * bool(gone) + [f"now {some_of(new)}"] * bool(new)
+    return [f"the classes changed: {', '.join(changes) or 'their order'}"]
+
+
+def _settings(description: Description) -> dict[str, Any]:
+    """`steps` stands for the budget, and the fingerprints for `data.dir`."""
+    fields = to_fields(description)
+    return {
+        name: fields.get(name, setting.default)
+        for name, setting in SETTINGS.items()
+        if not setting.incidental and name not in _RESOLVED_INTO_STEPS
+    }
+
+
+def _fingerprint(experiment: Experiment) -> str:
+    """Of the content of all that the config only names: the data, and any given weights."""
+    teacher = experiment.config.teachaugment.teacher
+    given = load_model(teacher).variables if teacher else {}, experiment.recipe.pretrained
+    weights = (b"".join(leaf.tobytes() for leaf in jax.tree.leaves(tree)) for tree in given if tree)
+    digests = (hashlib.sha256(content).hexdigest()[:16] for content in weights)
+    return "+".join([experiment.dataset.fingerprint, *digests])
