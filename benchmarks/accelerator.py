@@ -53,7 +53,7 @@ def agreement(args):
     experiment = experiment_for(args, precision="float32")
     recipe, examples = experiment.recipe, experiment.dataset.train[np.arange(16)]
     batch = Batch(examples.images, examples.labels, np.arange(16)[:, None].repeat(3, 1))
-    state = jax.device_get(initial_state(recipe, 0, experiment.framing.size))
+    state = jax.device_get(initial_state(recipe, 0, experiment.crop.size))
 
     def on(device, recipe):
         def step(state, batch):
@@ -80,7 +80,7 @@ def agreement(args):
 def variants(args):
     experiment = experiment_for(args)
     recipe, model = experiment.recipe, experiment.recipe.model
-    train, framing = experiment.dataset.train, experiment.framing
+    train, framing = experiment.dataset.train, experiment.crop
     batch = next(training_batches(train, framing, experiment.order, range(1)))
 
     def time_step(recipe, step=train_step, per_call=1, flags=None):
@@ -90,7 +90,7 @@ def variants(args):
             return jax.lax.scan(lambda own, _: step(recipe, own, batch), state, length=per_call)
 
         state = devices.replicate(initial_state(recipe, 0, framing.size))
-        compiled = devices.spread(call, donate_first=True).lower(state, batch).compile(flags)
+        compiled = devices.pmap_step(call, donate_first=True).lower(state, batch).compile(flags)
 
         def run():
             nonlocal state

@@ -17,12 +17,13 @@ from matplotlib.figure import Figure
 
 from mdajax.augment import random_crop
 from mdajax.augment.teach.network import transform
-from mdajax.config.settings import SETTINGS, from_fields, to_fields
+from mdajax.config.fields import from_fields, to_fields
+from mdajax.config.settings import SETTINGS
 from mdajax.data.streams import decode_all
 from mdajax.models.layers import Mode
 from mdajax.models.networks import plain_network
+from mdajax.reporting.views import learned_params, sample_grid
 from mdajax.runs.build import build_experiment
-from mdajax.runs.teaching import learned_params, sample_grid
 from mdajax.training import checkpoints
 from mdajax.training.state import initial_state
 
@@ -30,7 +31,7 @@ from mdajax.training.state import initial_state
 def open_run(folder):
     saved = to_fields(json.loads((folder / "config.json").read_text()))
     experiment = build_experiment(from_fields({name: saved[name] for name in SETTINGS}))
-    initial = initial_state(experiment.recipe, 0, experiment.framing.size)
+    initial = initial_state(experiment.recipe, 0, experiment.crop.size)
     return experiment, checkpoints.restore(folder / "checkpoints", initial).state
 
 
@@ -51,7 +52,7 @@ def effect(experiment, state, params):
 
     train = experiment.dataset.train
     chosen = np.random.RandomState(0).permutation(len(train))[:1024].reshape(-1, 128)
-    batches = (decode_all(train[rows], experiment.framing) for rows in chosen)
+    batches = (decode_all(train[rows], experiment.crop) for rows in chosen)
     results = [on_batch(jax.random.key(i), b.images / 255, b.labels) for i, b in enumerate(batches)]
     return np.mean(results, axis=0)
 
@@ -68,7 +69,7 @@ if __name__ == "__main__":
             f"| {label} | {change:.3f} | {loss:.2f} to {new_loss:.2f} |"
             f" {accuracy:.1%} to {new_accuracy:.1%} |"
         )
-        grid = sample_grid(params, experiment.dataset, experiment.framing)
+        grid = sample_grid(params, experiment.dataset, experiment.crop)
         strips |= {"Originals": grid[:1], label: grid[1:3]}
     figure = Figure(figsize=(10, 1.55 * len(strips) - 0.6), layout="constrained")
     panels = figure.subplots(len(strips), height_ratios=list(map(len, strips.values())))

@@ -46,13 +46,13 @@ def in_this_process(args):
     config = mdajax.load_config("cifar")
     config.data.dir = args.data_dir
     experiment = build_experiment(config)
-    state = jax.device_get(initial_state(experiment.recipe, 0, experiment.framing.size))
+    state = jax.device_get(initial_state(experiment.recipe, 0, experiment.crop.size))
     evaluate, variables = (
         evaluator(experiment.recipe.model, 128),
         devices.replicate(state.variables),
     )
     examples = experiment.dataset.splits["test"][np.arange(512)]
-    seconds = seconds_per_call(lambda: evaluate(variables, examples, experiment.framing))
+    seconds = seconds_per_call(lambda: evaluate(variables, examples, experiment.crop))
     yield "Evaluate three heads on 512 images", seconds
     steps = itertools.count(1)
 

@@ -27,7 +27,7 @@ config = mdajax.load_config("cifar")
 config.update(data={"name": sys.argv[1], "dir": sys.argv[2]})
 experiment = build_experiment(config)
 train = experiment.dataset.train
-for batch in training_batches(train, experiment.framing, experiment.order, range(20)):
+for batch in training_batches(train, experiment.crop, experiment.order, range(20)):
     batch.rows.block_until_ready()
 """
 

@@ -10,21 +10,27 @@ from mdajax.errors import UserError
 
 if TYPE_CHECKING:
     from mdajax import augment
+    from mdajax.backbones import register_backbone
     from mdajax.beta import BetaSchedule, BetaState, adaptive_beta, fixed_beta, linear_beta
+    from mdajax.config.augmentations import register_augmentation
+    from mdajax.config.fields import default_config
     from mdajax.config.files import load_config
-    from mdajax.config.settings import default_config
+    from mdajax.config.parts import (
+        register_beta,
+        register_loss,
+        register_optimizer,
+        register_schedule,
+    )
+    from mdajax.cpu.process import use_every_core
     from mdajax.data.sources import load_dataset, register_data
     from mdajax.inference.export import export_model
-    from mdajax.inference.saved_model import load_model
-    from mdajax.lanes import use_every_core
+    from mdajax.inference.heads import load_model
     from mdajax.losses import multi_da_loss, view_fit
     from mdajax.models import layers
-    from mdajax.models.backbones import register_backbone
     from mdajax.runs.driver import train_and_evaluate
     from mdajax.runs.preview import preview
-    from mdajax.runs.views import register_augmentation
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "BetaSchedule",
@@ -44,7 +50,11 @@ __all__ = [
     "preview",
     "register_augmentation",
     "register_backbone",
+    "register_beta",
     "register_data",
+    "register_loss",
+    "register_optimizer",
+    "register_schedule",
     "train_and_evaluate",
     "use_every_core",
     "view_fit",
@@ -53,17 +63,18 @@ __all__ = [
 _MODULES = {"augment": "augment", "layers": "models.layers"}
 _NAMES_BY_MODULE = {
     "beta": ("BetaSchedule", "BetaState", "adaptive_beta", "fixed_beta", "linear_beta"),
-    "lanes": ("use_every_core",),
+    "cpu.process": ("use_every_core",),
     "losses": ("multi_da_loss", "view_fit"),
     "data.sources": ("load_dataset", "register_data"),
-    "models.backbones": ("register_backbone",),
-    "runs.views": ("register_augmentation",),
-    "config.settings": ("default_config",),
+    "backbones": ("register_backbone",),
+    "config.augmentations": ("register_augmentation",),
+    "config.fields": ("default_config",),
     "config.files": ("load_config",),
+    "config.parts": ("register_beta", "register_loss", "register_optimizer", "register_schedule"),
     "runs.driver": ("train_and_evaluate",),
     "runs.preview": ("preview",),
     "inference.export": ("export_model",),
-    "inference.saved_model": ("load_model",),
+    "inference.heads": ("load_model",),
 }
 
 

@@ -1,7 +1,7 @@
 """Schedules for beta, the weight that heads give to each other's predictions."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -18,10 +18,14 @@ class BetaState(NamedTuple):
 
 
 class BetaSchedule(NamedTuple):
-    """`init(n)` starts n views off; `update(fit, state)` takes their [N] mean fits on a batch."""
+    """`init(n)` starts n views off; `update(fit, state)` takes their [N] mean fits on a batch.
 
-    init: Callable[[int], BetaState]
-    update: Callable[[jax.Array, BetaState], BetaState]
+    The state may be any pytree with an [N] `beta`. In training, an `update` with a parameter named
+    `gradient` gets the loss's with respect to beta, and it may return `state, metrics`.
+    """
+
+    init: Callable[[int], Any]
+    update: Callable[..., Any]
 
 
 def adaptive_beta(momentum: float = 0.9) -> BetaSchedule:

@@ -13,10 +13,12 @@ import numpy as np
 import PIL
 from PIL import Image
 
-from mdajax.config.settings import from_fields
+from mdajax.backbones import find_backbone
+from mdajax.config.fields import from_fields
 from mdajax.data.cifar import CIFAR10
 from mdajax.data.crops import CropSpec
 from mdajax.inference.saved_model import SavedModel
+from mdajax.models import pretrained
 from mdajax.models.layers import Classifier, Conv
 from mdajax.models.networks import MultiHead, Normalization
 from mdajax.models.resnets import Stem
@@ -99,7 +101,7 @@ def tiny_model(num_heads, num_classes=4, shared_blocks=0, **options):
     return MultiHead(stages, normalization, num_heads, shared_blocks, **options)
 
 
-def start_python(*arguments, devices=1, shell="", **options):
+def start_python(*arguments, devices=2, shell="", **options):
     """`shell` is a line of bash that sets the process up."""
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
     return subprocess.Popen(
@@ -141,3 +143,10 @@ def random_model(architecture, class_names=("a", "b", "c"), size=(34, 38), **opt
         return values * spread + (path[-1].key in ("scale", "var"))
 
     return dataclasses.replace(model, variables=jax.tree.map_with_path(draw, shapes))
+
+
+def pretrained_variables(source, name, num_classes):
+    backbone = find_backbone(name)
+    return pretrained.pretrained_variables(
+        source, name, backbone.stages(num_classes), backbone.checkpoints
+    )

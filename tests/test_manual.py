@@ -37,6 +37,7 @@ def test_every_command_parses(monkeypatch):
             flags.overrides(parsed)
         raise Parsed
 
+    monkeypatch.chdir(ROOT)
     monkeypatch.setattr(flags.Parser, "parse", parse_only)
     text = "".join(s for page in PAGES for s in snippets(page, "sh")).replace("\\\n", "")
     text = re.sub(r"\[.*\]", "", text.replace("python -m mdajax.main", "mdajax train"))

@@ -4,12 +4,14 @@ Images are [B, H, W, 3] floats in [0, 1] and labels are [B, C] class probabiliti
 """
 
 from mdajax.augment import teach
+from mdajax.augment.crop_flip import random_crop, random_flip
 from mdajax.augment.erasing import cutout, random_erasing
-from mdajax.augment.framing import random_crop, random_flip
 from mdajax.augment.magnitudes import EFFICIENTNET, INCREASING, Span
 from mdajax.augment.mixing import cutmix, mixup
 from mdajax.augment.policies import augmix, autoaugment, color_jitter, randaugment, trivial_augment
-from mdajax.augment.protocol import Augmenter, Learner, chain, lift, one_of
+from mdajax.augment.protocol import Augmenter, Target, chain, lift, one_of
+
+Learner = Target  # Its earlier name.
 
 __all__ = [
     "EFFICIENTNET",
@@ -17,6 +19,7 @@ __all__ = [
     "Augmenter",
     "Learner",
     "Span",
+    "Target",
     "augmix",
     "autoaugment",
     "chain",

@@ -31,3 +31,9 @@ def on_whole_batch(augment: Augmentation) -> Augmentation:
         return jax.sharding.auto_axes(run, out_sharding=layouts)(key, images, labels)
 
     return cast(Augmentation, checked)
+
+
+def map_rows(function: Callable[[Any], jax.Array], inputs: Any) -> jax.Array:
+    """`vmap`, but a loop on a CPU, which then takes only each row's own branches, in its cache."""
+    one_by_one = functools.partial(jax.lax.map, function)
+    return jax.lax.platform_dependent(inputs, cpu=one_by_one, default=jax.vmap(function))

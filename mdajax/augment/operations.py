@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mdajax.augment import colour, geometry
+from mdajax.augment.batches import map_rows
 
 _WARPS = {
     "rotate": geometry.rotation,
@@ -48,14 +49,7 @@ def apply_operations(
 ) -> jax.Array:
     """Gives each of the uint8 [B, H, W, 3] images its own choice. Only `names` are compiled."""
     apply = _dispatcher(names)
-    # A CPU branches cheaply, so it visits one image at a time and computes only that image's
-    # operation. An accelerator does better computing them all at once and selecting.
-    return jax.lax.platform_dependent(
-        images,
-        choices,
-        cpu=lambda *batch: jax.lax.map(lambda pair: apply(*pair), batch),
-        default=jax.vmap(apply),
-    )
+    return map_rows(lambda pair: apply(*pair), (images, choices))
 
 
 def _dispatcher(names: Sequence[str]) -> Callable[[jax.Array, Choice], jax.Array]:

@@ -81,7 +81,12 @@ def autoaugment(
 
 @on_whole_batch
 def augmix(
-    key: jax.Array, images: jax.Array, labels: jax.Array, *, severity: ArrayLike = 3, width: int = 3
+    key: jax.Array,
+    images: jax.Array,
+    labels: jax.Array,
+    *,
+    severity: ArrayLike = 3.0,
+    width: int = 3,
 ) -> Labelled:
     """AugMix's mixing (Hendrycks et al. 2020): blends each image with chains of operations on it.
 

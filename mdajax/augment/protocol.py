@@ -12,7 +12,7 @@ Metrics = dict[str, jax.Array]
 AugmentFn = Callable[[jax.Array, jax.Array, jax.Array], Labelled]
 
 
-class Learner(NamedTuple):
+class Target(NamedTuple):
     """The classifier that a learned augmenter works against: the trunk and its view's head.
 
     Attributes:
@@ -20,8 +20,8 @@ class Learner(NamedTuple):
         logits: `(params, images) -> [B, C]`, on batch statistics and with no side effects. It
             takes any parameters of the same layout, such as a teacher's.
         step: how many times it has been updated.
-        device_mean: averages a pytree over devices. An augmenter's state must stay equal on all
-            of them, so whatever it learns from its share of the batch goes through this.
+        device_mean: averages a pytree over devices. Each runs `logits` on a shard of the images,
+            so a gradient through `logits` is right only after this.
     """
 
     params: Any
@@ -34,19 +34,19 @@ class Augmenter(NamedTuple):
     """An augmentation that may have a state and learn, as an optax transformation does.
 
     Attributes:
-        init: `(key, images, labels, learner) -> state`, from an example batch. Only an augmenter
-            with a `period` may count on a learner.
+        init: `(key, images, labels, target) -> state`, from an example batch. Only an augmenter
+            with a `period` may count on a target.
         apply: `(state, key, images, labels) -> (images, labels)`.
-        update: `(state, key, images, labels, learner) -> (state, metrics)`.
+        update: `(state, key, images, labels, target) -> (state, metrics)`.
         period: `update` runs before every `period`-th train step; 0 means never.
-        follow: `(state, learner) -> state`, for light bookkeeping at the end of every train step.
+        follow: `(state, target) -> state`, for light bookkeeping at the end of every train step.
     """
 
     init: Callable[..., State]
     apply: Callable[[State, jax.Array, jax.Array, jax.Array], Labelled]
-    update: Callable[[State, jax.Array, jax.Array, jax.Array, Learner], tuple[State, Metrics]]
+    update: Callable[[State, jax.Array, jax.Array, jax.Array, Target], tuple[State, Metrics]]
     period: int = 0
-    follow: Callable[[State, Learner], State] = lambda state, learner: state
+    follow: Callable[[State, Target], State] = lambda state, target: state
 
 
 def lift(augment: AugmentFn | Augmenter) -> Augmenter:
@@ -54,9 +54,9 @@ def lift(augment: AugmentFn | Augmenter) -> Augmenter:
     if isinstance(augment, Augmenter):
         return augment
     return Augmenter(
-        init=lambda key, images, labels, learner: (),
+        init=lambda key, images, labels, target: (),
         apply=lambda state, key, images, labels: augment(key, images, labels),
-        update=lambda state, key, images, labels, learner: (state, {}),
+        update=lambda state, key, images, labels, target: (state, {}),
     )
 
 
@@ -95,27 +95,27 @@ def _combine(
     if not parts or len(periods) > 1:
         raise ValueError("Combine at least one augmenter, and only learned ones of equal period.")
 
-    def init(key: jax.Array, images: jax.Array, labels: jax.Array, learner: Learner) -> State:
+    def init(key: jax.Array, images: jax.Array, labels: jax.Array, target: Target) -> State:
         return tuple(
-            part.init(jax.random.fold_in(key, i), images, labels, learner)
+            part.init(jax.random.fold_in(key, i), images, labels, target)
             for i, part in enumerate(parts)
         )
 
     def update(
-        state: State, key: jax.Array, images: jax.Array, labels: jax.Array, learner: Learner
+        state: State, key: jax.Array, images: jax.Array, labels: jax.Array, target: Target
     ) -> tuple[State, Metrics]:
         states, metrics = [], {}
         for part, part_state, part_key in _with_keys(parts, state, key):
             update_key, apply_key = jax.random.split(part_key)
-            part_state, part_metrics = part.update(part_state, update_key, images, labels, learner)
+            part_state, part_metrics = part.update(part_state, update_key, images, labels, target)
             states.append(part_state)
             metrics.update(part_metrics)
             if in_sequence:
                 images, labels = part.apply(part_state, apply_key, images, labels)
         return tuple(states), metrics
 
-    def follow(state: State, learner: Learner) -> State:
-        return tuple(part.follow(own, learner) for part, own in zip(parts, state, strict=True))
+    def follow(state: State, target: Target) -> State:
+        return tuple(part.follow(own, target) for part, own in zip(parts, state, strict=True))
 
     return Augmenter(init, apply, update, max(periods, default=0), follow)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model
 from mdajax.console import say
+from mdajax.cpu.process import use_every_core
 from mdajax.files import write_json
-from mdajax.lanes import use_every_core
 from mdajax.outputs import check_output, check_place
 
 _MAX_IMAGE_SIZE = 2048

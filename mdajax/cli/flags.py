@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ml_collections import ConfigDict
 
 import mdajax
+from mdajax.config.fields import all_settings, changed, parse_field
 from mdajax.config.files import load_config, shipped_configs
-from mdajax.config.settings import SETTINGS, from_fields, parse_field, to_fields
 from mdajax.errors import UserError, unknown_name
 
 if TYPE_CHECKING:
@@ -21,20 +21,28 @@ _PREFIX = "config."
 class Parser(argparse.ArgumentParser):
     """Raises a one-line error where argparse would print its usage and exit."""
 
-    def __init__(self, command: str, description: str | None, usage: str) -> None:
+    def __init__(self, command: str, description: str | None, usage: str, **options: Any) -> None:
         prog = f"mdajax {command}"
-        super().__init__(prog, f"{prog} {usage}", description, allow_abbrev=False)
+        super().__init__(prog, f"{prog} {usage}", description, allow_abbrev=False, **options)
+        self.takes_fields = False
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
-        flags, strays = self.parse_known_intermixed_args(arguments)
+        """A config file runs first, since the parts that it registers bring flags of their own."""
+        early = Parser(self.prog.removeprefix("mdajax "), "", "", add_help=False)
+        early.add_argument("--config")
+        name = early.parse_known_args(arguments)[0].config
+        config = load_config(name) if name else None
+        if self.takes_fields:
+            _add_field_flags(self)
+        flags, strays = self.parse_known_intermixed_args(arguments, argparse.Namespace(base=config))
         for stray in strays:
             if stray.startswith(f"--{_PREFIX}"):
                 name = stray.removeprefix(f"--{_PREFIX}").partition("=")[0]
-                raise unknown_name("config field", name, SETTINGS)
-            hint = "; settings go as --config.FIELD=VALUE" if f"{_PREFIX}seed" in flags else ""
+                raise unknown_name("config field", name, all_settings())
+            hint = "; settings go as --config.FIELD=VALUE" if self.takes_fields else ""
             self.error(f"unexpected argument {stray!r}{hint}")
         return flags
 
@@ -42,13 +50,12 @@ class Parser(argparse.ArgumentParser):
 def add_model_flags(parser: Parser) -> None:
     """Adds `--model`, for `chosen_model` to read."""
     parser.add_argument("--model", required=True, help="a finished run's model folder")
+    parser.add_argument("--head", help="another of the run's heads, by number or name, or ensemble")
     parser.add_argument("--config", help="for a backbone of your own: the file that registers it")
 
 
 def chosen_model(flags: argparse.Namespace) -> "SavedModel":
-    if flags.config:
-        load_config(flags.config)
-    return mdajax.load_model(flags.model)
+    return mdajax.load_model(flags.model, head=flags.head)
 
 
 def add_output_flag(parser: Parser, help: str, *, required: bool = False) -> None:
@@ -72,24 +79,28 @@ def add_config_flags(parser: Parser, *, required: bool = True) -> None:
         required=required,
         help=f"a config file, or one of: {', '.join(shipped_configs())}",
     )
+    parser.takes_fields = True
+
+
+def _add_field_flags(parser: Parser) -> None:
     group = parser.add_argument_group("overrides of the config's fields")
-    for name, setting in SETTINGS.items():
+    for name, setting in all_settings().items():
         kind = type(setting.default)
         group.add_argument(
             f"--{_PREFIX}{name}",
             nargs="?" if kind is bool else None,
             const="true" if kind is bool else None,
             metavar="|".join(setting.choices) or kind.__name__.upper(),
-            help=setting.help.replace("%", "%%"),
+            help=(setting.help or f"By default {setting.default!r}.").replace("%", "%%"),
         )
 
 
 def overrides(flags: argparse.Namespace) -> dict[str, Any]:
     """The fields that `--config.FIELD` flags set."""
-    texts = {name: getattr(flags, _PREFIX + name) for name in SETTINGS}
+    texts = {k.removeprefix(_PREFIX): v for k, v in vars(flags).items() if k.startswith(_PREFIX)}
     return {name: parse_field(name, text) for name, text in texts.items() if text is not None}
 
 
 def overridden_config(flags: argparse.Namespace) -> ConfigDict:
     """The config that the flags from `add_config_flags` describe."""
-    return from_fields(to_fields(load_config(flags.config)) | overrides(flags))
+    return changed(flags.base, overrides(flags))

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model
 from mdajax.console import progress_bar, say
+from mdajax.cpu.process import use_every_core
 from mdajax.errors import RunFailed, UserError
 from mdajax.files import write_atomically
-from mdajax.lanes import use_every_core
 from mdajax.outputs import check_output
 
 

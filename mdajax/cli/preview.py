@@ -21,7 +21,8 @@ def run(arguments: Sequence[str]) -> None:
         parser.error(f"--images must be from 2 to {_MAX_COLUMNS}")
 
     from mdajax.reporting.grids import is_our_png
-    from mdajax.runs.build import checked_config, read_data
+    from mdajax.runs.build import read_data
+    from mdajax.runs.plan import checked_config
     from mdajax.runs.preview import preview
 
     config = checked_config(overridden_config(flags))

@@ -1,14 +1,16 @@
-"""Run one of the paper's tables, or compare the methods on any config."""
+"""Run one of the paper's tables, or compare methods or settings on any config."""
 
 import re
 import shlex
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 
 from mdajax.cli.flags import Parser, add_config_flags, add_force_flag, expanded, overrides
+from mdajax.config.fields import parse_field
 from mdajax.console import say
-from mdajax.errors import RunFailed
+from mdajax.errors import RunFailed, UserError
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -21,6 +23,10 @@ def run(arguments: Sequence[str]) -> None:
         parser.error("--shard must be INDEX/COUNT with INDEX from 0 to COUNT - 1, such as 0/4")
     if not all(seed.isdecimal() for seed in flags.seeds):
         parser.error("--seeds must be whole numbers with commas between them, such as 0,1,2")
+    if flags.vary and not flags.config:
+        parser.error("--vary needs --config, the recipe to vary")
+    if not flags.vary and flags.plan == "grid":
+        parser.error("give --plan, or --vary")
 
     from mdajax.sweeps import runner, tables
     from mdajax.sweeps.jobs import plan_sweep
@@ -35,6 +41,7 @@ def run(arguments: Sequence[str]) -> None:
         columns=flags.columns,
         seeds=[int(seed) for seed in flags.seeds],
         budget=flags.budget,
+        vary=dict(map(_varied, flags.vary)),
     )
     jobs = [] if flags.tables_only else sweep.jobs[int(shard[1]) :: int(shard[2])]
     if flags.dry_run:
@@ -56,6 +63,15 @@ def run(arguments: Sequence[str]) -> None:
         )
 
 
+def _varied(text: str) -> tuple[str, list[Any]]:
+    name, _, values = text.removeprefix("config.").partition("=")
+    if name == "seed":
+        raise UserError("Give seeds as --seeds=0,1,2.")
+    texts = dict.fromkeys(re.split(r",(?![^()]*\))", values))  # Not at a tuple's commas.
+    joined = (own.replace("+", ",") if name == "augmentations" else own for own in texts)
+    return name, [parse_field(name, own) for own in joined]
+
+
 def _parser() -> Parser:
     def names(text: str) -> list[str]:
         return [name.strip() for name in text.split(",")]
@@ -64,9 +80,16 @@ def _parser() -> Parser:
     add = parser.add_argument
     add(
         "--plan",
-        required=True,
+        default="grid",
         help="table1 to table6, figure3, teachaugment, reproduce, silent or beyond; for any config,"
-        " compare or budgets",
+        " compare or budgets; with --vary, the tables' name",
+    )
+    add(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="FIELD=A,B",
+        help="run the config with each value, and again for more fields; + joins augmentations",
     )
     add("--workdir", type=expanded, default="sweeps", help="for runs and tables (default: sweeps)")
     add(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import mdajax
 from mdajax.cli.flags import Parser, add_config_flags, add_force_flag, overridden_config
 from mdajax.cli.process import join_cluster, join_hosts
-from mdajax.lanes import use_every_core
+from mdajax.cpu.process import use_every_core
 
 
 def run(arguments: Sequence[str]) -> None:

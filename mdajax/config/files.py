@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from mdajax.config.settings import from_fields, to_fields
+from mdajax.config.fields import changed
 from mdajax.errors import UserError
 
 
@@ -37,4 +37,4 @@ def load_config(name: str | Path) -> ConfigDict:
         raise UserError(f"{path}{where}: {type(error).__name__}: {error}") from error
     if not isinstance(config, ConfigDict | dict):
         raise UserError(f"{path} must define get_config(), returning a config.")
-    return from_fields(to_fields(config))
+    return changed(config, {})

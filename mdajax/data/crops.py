@@ -16,7 +16,7 @@ Size = tuple[int, int]
 def small_size(sizes: set[Size]) -> Size | None:
     """The one size of a small-image set with these `sizes`, or None for photos."""
     size, *others = sizes
-    return size if not others and max(size) <= MAX_SMALL_SIDE else None
+    return size if not others and 0 < max(size) <= MAX_SMALL_SIDE else None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -28,14 +28,14 @@ class Files(NamedTuple):
     notices: list[str]
 
 
-def load_folder(path: Path | None, *, min_side: int = 0, grouping: str = GROUPINGS[0]) -> Dataset:
-    """Decodes every file first, for use at `min_side`, and leaves out those that are unreadable."""
+def load_folder(path: Path | None, grouping: str = GROUPINGS[0]) -> Dataset:
+    """Decodes every file first, and leaves out those that are unreadable."""
     if not path or not path.is_dir():
         raise UserError("data.name=folder needs data.dir: a folder with one folder for each class.")
     listing = walk(path)
     layout = find_splits(listing.root)
     names = _class_names(layout.get("train", []), path)
-    splits, sizes, skipped = read_files(layout, names, path, min_side, grouping=grouping)
+    splits, sizes, skipped = read_files(layout, names, path, grouping=grouping)
     splits, names = _without_empty_classes(splits, names)
     _require_two(names, path)
     splits, repeated = separate_copies(splits)
@@ -55,7 +55,6 @@ def read_files(
     layout: Mapping[str, Classes],
     class_names: Sequence[str],
     root: Path,
-    min_side: int,
     *,
     grouping: str = GROUPINGS[0],
     ranges: ValueRanges | None = None,
@@ -65,7 +64,7 @@ def read_files(
     paths = [path for own, _ in listed.values() for path in own]
     labels = np.concatenate([own for _, own in listed.values()])
     split_of = np.repeat(list(listed), [len(own) for own, _ in listed.values()])
-    inspection = inspect(paths, root, cache := PictureCache(), min_side)
+    inspection = inspect(paths, root, cache := PictureCache())
     files, is_readable = inspection.files, ~np.isin(np.arange(len(paths)), inspection.unreadable)
     if ranges is None:
         ranges = value_ranges(inspection.extremes(split_of == "train"))

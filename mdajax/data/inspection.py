@@ -15,7 +15,6 @@ import platformdirs
 from PIL import Image
 
 from mdajax.data import copies
-from mdajax.data.crops import MAX_SMALL_SIDE
 from mdajax.data.depths import Extremes
 from mdajax.data.pictures import PictureCache, decode, open_image_file
 from mdajax.data.splits import joined_groups
@@ -23,6 +22,7 @@ from mdajax.data.streams import in_chunks
 from mdajax.files import write_atomically
 from mdajax.source import source_digest
 
+_SIDE = 64  # Enough to tell copies by, and a JPEG decodes faster at a reduced size.
 _ROW = np.dtype(
     [
         ("length", "i8"),
@@ -38,8 +38,8 @@ _ROW = np.dtype(
 class Inspection(NamedTuple):
     """A row for each file, and why each of the `unreadable` rows is so.
 
-    A row has the file's `length`, `digest` and `size`; for more than 8 bits the `kind` and
-    `extremes` of its values; and a number that it shares with its `copies` and near-copies.
+    A row has the file's `length` and `digest`; its `size` if it is small, or else zeros; for more
+    than 8 bits the `kind` and `extremes` of its values; and a number that its `copies` share.
     """
 
     files: np.ndarray
@@ -51,17 +51,16 @@ class Inspection(NamedTuple):
         return [Extremes(file["kind"].decode(), *file["extremes"]) for file in deep]
 
 
-def inspect(paths: Sequence[str], root: Path, cache: PictureCache, min_side: int) -> Inspection:
-    """Decodes every file into `cache`, unless none has changed since the last time."""
-    min_side = max(min_side, MAX_SMALL_SIDE + 1)  # So that a small image keeps its size.
-    name = hashlib.sha256(os.fsencode(f"{root.resolve()} {min_side}")).hexdigest()[:16]
+def inspect(paths: Sequence[str], root: Path, cache: PictureCache) -> Inspection:
+    """Decodes every file, unless none has changed since last time. `cache` gets the small ones."""
+    name = hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:16]
     stored = platformdirs.user_cache_path("mdajax") / "folders" / f"{name}.npz"
     stamp = _stamp(paths)
     damaged = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
     with contextlib.suppress(*damaged), np.load(stored) as arrays:
         if arrays["stamp"] == stamp:
             return Inspection(*(arrays[field] for field in Inspection._fields))
-    inspection, is_lasting = _inspect(paths, cache, min_side)
+    inspection, is_lasting = _inspect(paths, cache)
     if is_lasting:
         np.savez(content := io.BytesIO(), stamp=stamp, **inspection._asdict())
         with contextlib.suppress(OSError):  # Without a cache, the pass is only repeated.
@@ -83,7 +82,7 @@ def _stamp(paths: Sequence[str]) -> str:
     return digest.hexdigest()
 
 
-def _inspect(paths: Sequence[str], cache: PictureCache, min_side: int) -> tuple[Inspection, bool]:
+def _inspect(paths: Sequence[str], cache: PictureCache) -> tuple[Inspection, bool]:
     """The inspection, and whether it will hold: a disk's or a server's error may pass."""
     files, errors = np.zeros(len(paths), _ROW), dict[int, tuple[str, bool]]()
     blank = copies.signature(Image.new("RGB", (1, 1)))
@@ -93,17 +92,18 @@ def _inspect(paths: Sequence[str], cache: PictureCache, min_side: int) -> tuple[
         try:
             with open_image_file(paths[row]) as file:
                 digest, length = _digest(file), file.tell()
-                picture = decode(file, min_side)
+                picture = decode(file, _SIDE)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or str(error)
             errors[row] = cause, isinstance(error, ValueError | FileNotFoundError)
             signatures[row] = blank
             return
         kind, *extremes = picture.info.get("extremes", ("", 0, 0))
-        files[row] = length, digest, picture.size[::-1], kind, extremes, 0
+        size = picture.size[::-1] if picture.info["full_side"] == min(picture.size) else (0, 0)
+        files[row] = length, digest, size, kind, extremes, 0
         signatures[row] = copies.signature(picture)
-        if not kind:  # A deep picture must wait for the range of the whole set.
-            cache.keep(paths[row], min_side, picture)
+        if any(size) and not kind:  # A deep picture must wait for the range of the whole set.
+            cache.keep(paths[row], _SIDE, picture)
 
     in_chunks(inspect_file, len(paths), "Reading images")
     files["copies"] = joined_groups(files["digest"], copies.group_copies(signatures))

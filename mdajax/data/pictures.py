@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import os
 import stat
 import threading
 from collections.abc import Hashable, Iterator
@@ -39,10 +40,10 @@ def image_suffixes() -> frozenset[str]:
 
 def open_image_file(path: str | Path) -> BinaryIO:
     """Opens a file. Raises ValueError for what would never end, or not fit in memory."""
-    about = (path := Path(path)).stat()
+    about = os.stat(path)  # noqa: PTH116  (a Path for each of a million files is slow)
     if not stat.S_ISREG(about.st_mode) or about.st_size > MAX_FILE_BYTES:
         raise ValueError("not an ordinary file of at most 1 GiB")
-    return path.open("rb")
+    return open(path, "rb")  # noqa: PTH123
 
 
 def is_image(path: str) -> bool:

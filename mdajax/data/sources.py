@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from mdajax.data.arrays import Arrays, from_arrays
 from mdajax.data.cifar import CIFAR10, CIFAR100, load_cifar
@@ -11,6 +10,7 @@ from mdajax.data.dataset import Dataset
 from mdajax.data.fashion import load_fashion_mini
 from mdajax.data.folders import load_folder
 from mdajax.data.imagenet import load_imagenet, load_tiny_imagenet
+from mdajax.data.splits import GROUPINGS
 from mdajax.data.tfds import load_tfds
 from mdajax.errors import UserError, unknown_name
 from mdajax.registry import Registry
@@ -25,7 +25,9 @@ _SHIPPED: dict[str, Reader] = {
     "folder": load_folder,
     "fashion_mini": lambda path: load_fashion_mini(),
 }
-READERS = Registry(_SHIPPED)
+READERS = Registry("data.name")
+for _name, _reader in _SHIPPED.items():
+    READERS.add(_name, _reader, {}, is_shipped=True)
 
 
 def register_data(
@@ -54,7 +56,7 @@ def find_reader(name: str) -> Reader:
         return partial(load_tfds, name.removeprefix("tfds:"))
     if name not in READERS:
         raise unknown_name("data.name", name, [*READERS, "tfds:NAME"])
-    return READERS[name]
+    return READERS[name].value
 
 
 def data_path(directory: str) -> Path | None:
@@ -65,6 +67,7 @@ def data_path(directory: str) -> Path | None:
     return path
 
 
-def load_dataset(name: str, directory: str = "", **folder_options: Any) -> Dataset:
+def load_dataset(name: str, directory: str = "", grouping: str = GROUPINGS[0]) -> Dataset:
     """Reads the data set `name` from `directory`, or from its usual place if that is empty."""
-    return find_reader(name)(data_path(directory), **(folder_options if name == "folder" else {}))
+    path = data_path(directory)
+    return load_folder(path, grouping) if name == "folder" else find_reader(name)(path)

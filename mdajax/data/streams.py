@@ -3,7 +3,7 @@
 import contextlib
 import os
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,10 +51,10 @@ def in_chunks(work: Callable[[int], None], count: int, label: str) -> None:
 
 def training_crops(
     examples: Examples,
-    framing: CropSpec,
+    crop: CropSpec,
     *,
     order: Order,
-    share: range,
+    share: Sequence[int] | np.ndarray,
     steps: range,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each step, [b, N, H, W, 3] crops and [b, N] labels of the `share` of its batch.
@@ -66,9 +66,9 @@ def training_crops(
     def load(index: int) -> tuple[list[np.ndarray], np.ndarray]:
         step, place = divmod(index, len(share))
         rows = order.view_rows(step)[share[place]]
-        pictures = {row: examples.picture(row, framing.min_side) for row in set(rows)}
+        pictures = {row: examples.picture(row, crop.min_side) for row in set(rows)}
         draws = random.Random(f"{order.seed} {step} {share[place]}")
-        return [framing.random_crop(pictures[row], draws) for row in rows], examples.labels[rows]
+        return [crop.random_crop(pictures[row], draws) for row in rows], examples.labels[rows]
 
     indices = range(steps.start * len(share), steps.stop * len(share))
     loaded = in_parallel(load, indices, ahead=2 * len(share))
@@ -77,30 +77,30 @@ def training_crops(
         yield np.array(crops), np.array(labels, np.int32)
 
 
-def centre_crops(examples: Examples, framing: CropSpec, rows: np.ndarray) -> Iterator[np.ndarray]:
+def centre_crops(examples: Examples, crop: CropSpec, rows: np.ndarray) -> Iterator[np.ndarray]:
     """For each row of the [batches, b] `rows`, those images framed for evaluation."""
-    images, flat, framing = examples.images, rows.ravel(), framing.for_evaluation()
-    if isinstance(images, np.ndarray) and framing == CropSpec(images.shape[1:3]):
+    images, flat, crop = examples.images, rows.ravel(), crop.for_evaluation()
+    if isinstance(images, np.ndarray) and crop == CropSpec(images.shape[1:3]):
         yield from (images[batch] for batch in rows)
         return
 
     def load(index: int) -> np.ndarray:
-        return framing.centre_crop(examples.picture(flat[index], framing.min_side))
+        return crop.centre_crop(examples.picture(flat[index], crop.min_side))
 
     loaded = in_parallel(load, range(rows.size), ahead=2 * rows.shape[1])
     for batch in rows:
         yield np.array([next(loaded) for _ in batch])
 
 
-def decode_all(examples: Examples, framing: CropSpec) -> Examples:
+def decode_all(examples: Examples, crop: CropSpec) -> Examples:
     """The examples with their images framed for evaluation, in one array."""
     if isinstance(examples.images, np.ndarray):
         return examples
-    images = np.empty((len(examples), *framing.size, 3), np.uint8)
+    images = np.empty((len(examples), *crop.size, 3), np.uint8)
 
     def load(row: int) -> None:
-        picture = examples.picture(row, framing.min_side)
-        images[row] = framing.centre_crop(picture)
+        picture = examples.picture(row, crop.min_side)
+        images[row] = crop.centre_crop(picture)
 
     in_chunks(load, len(examples), "Decoding")
     return Examples(images, examples.labels, examples.groups)

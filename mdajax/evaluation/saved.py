@@ -49,13 +49,13 @@ def find_labelled(model: SavedModel, data: str, data_name: str = "") -> Labelled
 
 def evaluate_model(model: SavedModel, data: Labelled, *, image_size: int = 0) -> dict[str, Any]:
     split, examples, notices, _ = data
-    framing = model.framing
+    crop = model.framing
     if image_size:
-        framing = dataclasses.replace(framing, size=(image_size, image_size))
+        crop = dataclasses.replace(crop, size=(image_size, image_size))
     return {
-        **scores(examples, _classifier(model)(examples, framing), model.class_names),
+        **scores(examples, _classifier(model)(examples, crop), model.class_names),
         "split": "all" if split == "train" else split,
-        "image_size": list(framing.size),
+        "image_size": list(crop.size),
         "notices": notices,
     }
 
@@ -81,9 +81,8 @@ def evaluate_corruptions(model: SavedModel, data: str, *, image_size: int = 0) -
 
 
 def _classifier(model: SavedModel) -> Callable[[Examples, CropSpec], np.ndarray]:
-    evaluate = evaluator(model.network, _BATCH_PER_DEVICE * devices.count())
-    variables = devices.replicate(model.variables)
-    return lambda examples, framing: evaluate(variables, examples, framing).classes[:, 0]
+    evaluate = evaluator(model.network, _BATCH_PER_DEVICE * devices.shards().count)
+    return lambda examples, crop: evaluate(model.variables, examples, crop).classes[:, 0]
 
 
 def _published_dataset(model: SavedModel, data: str, data_name: str) -> Dataset | None:
@@ -112,8 +111,8 @@ def _class_folders(model: SavedModel, path: Path) -> Labelled:
     layout = find_splits(listing.root) if listing else {}
     for split in "test", "validation", "train":
         if listing and (classes := layout.get(split)):
-            min_side, ranges = model.framing.min_side, model.value_ranges
-            files = read_files({split: classes}, model.class_names, path, min_side, ranges=ranges)
+            ranges = model.value_ranges
+            files = read_files({split: classes}, model.class_names, path, ranges=ranges)
             if len(examples := files.splits[split]):
                 notices = [*listing.notices, *unused_images(listing.root, layout), *files.notices]
                 split, examples, seen = _unseen(model, split, examples)

@@ -51,7 +51,7 @@ def find_files(paths: Paths) -> tuple[list[str], list[str], list[Path]]:
 def predict_files(
     probabilities: Callable[[np.ndarray], jax.Array],
     class_names: Sequence[str],
-    framing: CropSpec,
+    crop: CropSpec,
     value_ranges: ValueRanges,
     files: Sequence[str],
     top_k: int,
@@ -63,11 +63,11 @@ def predict_files(
     def load(index: int) -> tuple[np.ndarray, str]:
         try:
             with open_image_file(files[index]) as file:
-                return framing.centre_crop(decode(file, framing.min_side, value_ranges)), ""
+                return crop.centre_crop(decode(file, crop.min_side, value_ranges)), ""
         except (OSError, ValueError) as error:
             return blank, getattr(error, "strerror", str(error))
 
-    blank, size = np.zeros((*framing.size, 3), np.uint8), _batch_size(framing, len(files))
+    blank, size = np.zeros((*crop.size, 3), np.uint8), _batch_size(crop, len(files))
     loaded = in_parallel(load, range(len(files)), ahead=2 * size)
     for start in range(0, len(files), size):
         crops, errors = zip(*itertools.islice(loaded, size), strict=True)
@@ -90,8 +90,8 @@ def is_prediction_csv(content: bytes) -> bool:
     return content.startswith(csv_row(_COLUMNS).encode())
 
 
-def _batch_size(framing: CropSpec, count: int) -> int:
+def _batch_size(crop: CropSpec, count: int) -> int:
     """A power of two for each device, so that few shapes are compiled, and no more than needed."""
     devices = jax.local_device_count()
-    most = min(_MAX_BATCH, _PIXELS_A_DEVICE // math.prod(framing.size), (2 * count - 1) // devices)
+    most = min(_MAX_BATCH, _PIXELS_A_DEVICE // math.prod(crop.size), (2 * count - 1) // devices)
     return devices * 2 ** (max(1, most).bit_length() - 1)

@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 import json
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +14,15 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import ArrayLike
 
+from mdajax.backbones import Stages, find_backbone
 from mdajax.checks import check_images
+from mdajax.cpu.kernels import with_fast_convolutions
 from mdajax.data.crops import CropSpec
 from mdajax.data.depths import ValueRanges
 from mdajax.errors import UserError, damaged_file
 from mdajax.files import write_atomically, write_json
 from mdajax.inference.prediction import Paths, Prediction, find_files, predict_files
-from mdajax.models.backbones import Backbone, find_backbone
-from mdajax.models.networks import Network, Normalization, Variables
+from mdajax.models.networks import Ensemble, Network, Normalization, Variables
 from mdajax.outputs import MODEL_FILE, MODEL_FOLDER, TRAINED_ON_FILE, WEIGHTS_FILE
 
 FORMAT_VERSION = 2
@@ -37,6 +37,8 @@ class SavedModel:
     Attributes:
         value_ranges: black and white in the training files of more than 8 bits.
         trained_on: a filter of a folder's training files, from `membership.remember`.
+        options: the keyword options of a user's backbone.
+        ensemble: for all of a run's heads together, their number and the blocks that they share.
     """
 
     architecture: str
@@ -44,9 +46,11 @@ class SavedModel:
     framing: CropSpec
     normalization: Normalization
     variables: Variables = dataclasses.field(repr=False)
-    backbone: Backbone | None = dataclasses.field(default=None, repr=False, compare=False)
+    backbone: Stages | None = dataclasses.field(default=None, repr=False, compare=False)
     value_ranges: ValueRanges = dataclasses.field(default_factory=dict)
     trained_on: bytes = dataclasses.field(default=b"", repr=False)
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    ensemble: tuple[int, int] | None = None
 
     def __call__(self, images: ArrayLike) -> jax.Array:
         images = jnp.asarray(images)
@@ -67,10 +71,11 @@ class SavedModel:
         )
 
     @property
-    def network(self) -> Network:
+    def network(self) -> Network | Ensemble:
         """The Flax module that `variables` belong to."""
-        backbone = self.backbone or find_backbone(self.architecture)
-        return Network(backbone(len(self.class_names)), self.normalization)
+        backbone = self.backbone or find_backbone(self.architecture).stages
+        parts = backbone(len(self.class_names), **self.options), self.normalization
+        return Ensemble(*parts, *self.ensemble) if self.ensemble else Network(*parts)
 
     @property
     def description(self) -> dict[str, Any]:
@@ -78,6 +83,7 @@ class SavedModel:
         return {
             "format_version": FORMAT_VERSION,
             "architecture": self.architecture,
+            "options": dict(self.options),
             "class_names": self.class_names,
             "preprocessing": {
                 "image_size": self.framing.size,
@@ -87,26 +93,29 @@ class SavedModel:
             },
         }
 
+    def _logits(self, variables: Variables, images: jax.Array) -> Any:
+        return with_fast_convolutions(lambda: self.network.apply(variables, images))
+
     @functools.cached_property
     def _apply(self) -> Callable[[jax.Array], Any]:
-        return functools.partial(jax.jit(self.network.apply), jax.device_put(self.variables))
+        return functools.partial(jax.jit(self._logits), jax.device_put(self.variables))
 
     @functools.cached_property
     def _probabilities(self) -> Callable[[np.ndarray], jax.Array]:
         def probabilities(variables: Variables, pixels: jax.Array) -> jax.Array:
-            return jax.nn.softmax(jnp.asarray(self.network.apply(variables, pixels / 255)))
+            return jax.nn.softmax(self._logits(variables, pixels / 255))
 
         mesh = jax.sharding.Mesh(np.array(jax.local_devices()), ("batch",))
         whole, shared = jax.P(), jax.P("batch")
-        spread = jax.shard_map(
+        sharded = jax.shard_map(
             probabilities, mesh=mesh, in_specs=(whole, shared), out_specs=shared, check_vma=False
         )
         copies = jax.device_put(self.variables, jax.NamedSharding(mesh, whole))
-        return functools.partial(jax.jit(spread), copies)
+        return functools.partial(jax.jit(sharded), copies)
 
 
 def save_model(model: SavedModel, directory: Path) -> None:
-    """Writes the folder that `load_model` reads."""
+    """Writes the folder that `read_model` reads."""
     directory.mkdir(exist_ok=True)
     # safetensors takes the bytes as they lie in memory, so a transposed array must be copied.
     arrays = jax.tree.map(np.ascontiguousarray, flatten_dict(model.variables, sep="/"))
@@ -126,12 +135,8 @@ def is_whole(directory: Path) -> bool:
         return False
 
 
-def load_model(directory: str | os.PathLike[str], backbone: Backbone | None = None) -> SavedModel:
-    """Opens a run's `model` folder. Nothing in it is run as code.
-
-    So a model with a backbone of your own needs that `backbone`, unless it is registered.
-    """
-    directory = Path(directory).expanduser()
+def read_model(directory: Path, backbone: Stages | None = None) -> SavedModel:
+    """The model in a folder that `save_model` wrote."""
     if (directory / MODEL_FOLDER / MODEL_FILE).is_file():  # The run's folder will do too.
         directory /= MODEL_FOLDER
     for name in MODEL_FILE, WEIGHTS_FILE:
@@ -148,7 +153,7 @@ def load_model(directory: str | os.PathLike[str], backbone: Backbone | None = No
         raise damaged_file(directory, error) from error
 
 
-def _read(directory: Path, backbone: Backbone | None) -> SavedModel:
+def _read(directory: Path, backbone: Stages | None) -> SavedModel:
     description = json.loads((directory / MODEL_FILE).read_bytes())
     if description["format_version"] > FORMAT_VERSION:
         raise UserError(f"{directory} was written by a newer mdajax. Upgrade to open it.")
@@ -161,6 +166,7 @@ def _read(directory: Path, backbone: Backbone | None) -> SavedModel:
         normalization=Normalization(tuple(preprocessing["mean"]), tuple(preprocessing["std"])),
         variables=unflatten_dict(safetensors.numpy.load_file(directory / WEIGHTS_FILE), sep="/"),
         backbone=backbone or _known_backbone(description["architecture"]),
+        options={k: _as_tuples(v) for k, v in description.get("options", {}).items()},
         value_ranges={kind: (black, white) for kind, (black, white) in ranges.items()},
         trained_on=trained_on.read_bytes() if trained_on.exists() else b"",
     )
@@ -173,9 +179,13 @@ def _read(directory: Path, backbone: Backbone | None) -> SavedModel:
     return model
 
 
-def _known_backbone(name: str) -> Backbone:
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+
+
+def _known_backbone(name: str) -> Stages:
     try:
-        return find_backbone(name)
+        return find_backbone(name).stages
     except UserError:
         raise UserError(
             f"The model's backbone, {name!r}, is not one of mdajax's. Pass it in: from Python as"

@@ -16,9 +16,10 @@ class DenseUnit(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
-        activation = BatchNorm(name="norm1").activation(x, mode)
-        y = Conv(4 * self.growth, 1, name="conv1")(x, mode, activation)
-        y = Conv(self.growth, name="conv2")(y, mode, BatchNorm(name="norm2").activation(y, mode))
+        y = nn.relu(BatchNorm(name="norm1")(x, mode))
+        y = Conv(4 * self.growth, 1, name="conv1")(y, mode)
+        y = nn.relu(BatchNorm(name="norm2")(y, mode))
+        y = Conv(self.growth, name="conv2")(y, mode)
         return jnp.concatenate([x, y], axis=-1)
 
 

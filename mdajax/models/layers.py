@@ -9,11 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mdajax import lanes
-from mdajax.models.convolution import Activation, convolve, convolve_for_training
-
-#: A random stream that is the same in every lane, where all others differ.
-BY_IMAGE = "by_image"
+from mdajax.shards import moments
 
 _MOMENTUM, _EPSILON = 0.9, 1e-5
 _UNIFORM_FAN_IN = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
@@ -28,12 +24,16 @@ class Mode:
         pooled_axes: the mapped axes that batch statistics are pooled over.
         dropout: the rate before the classifier's linear layer.
         frozen: the names of the stages that run as in evaluation all the same.
+        mask: [B], false for the rows that only pad a device's shard of the batch.
+        keys: [B] random keys, one for each image.
     """
 
     training: bool = False
     pooled_axes: tuple[str, ...] = ()
     dropout: float = 0.0
     frozen: tuple[str, ...] = ()
+    mask: jax.Array | None = None
+    keys: jax.Array | None = None
 
 
 #: Builds a module that is called as `module(x, mode)`, given its `name`.
@@ -41,10 +41,7 @@ Stage = Callable[..., nn.Module]
 
 
 class Conv(nn.Module):
-    """A convolution without bias, padded as PyTorch pads it.
-
-    Given `BatchNorm.activation`, it applies that first, in less time and memory than two layers.
-    """
+    """A convolution without bias, padded as PyTorch pads it."""
 
     features: int
     size: int = 3
@@ -52,18 +49,16 @@ class Conv(nn.Module):
     groups: int = 1
 
     @nn.compact
-    def __call__(self, x: jax.Array, mode: Mode, activation: Activation | None = None) -> jax.Array:
+    def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
         shape = self.size, self.size, x.shape[-1] // self.groups, self.features
-        kernel = self.param("kernel", _he_fan_out, shape).astype(x.dtype)
-        apply = convolve_for_training if mode.training else convolve
-        if self.groups == 1:
-            return apply(x, activation, kernel, self.stride)
-
-        def of_group(i: int) -> jax.Array:  # Apart, so that each takes the back end's fast form.
-            own = jax.tree.map(lambda a: jnp.split(a, self.groups, -1)[i], (x, activation, kernel))
-            return apply(*own, self.stride)
-
-        return jnp.concatenate([of_group(i) for i in range(self.groups)], -1)
+        return jax.lax.conv_general_dilated(
+            x,
+            self.param("kernel", _he_fan_out, shape).astype(x.dtype),
+            window_strides=(self.stride,) * 2,
+            padding=[(self.size // 2,) * 2] * 2,
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+            feature_group_count=self.groups,
+        )
 
 
 def _he_fan_out(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -79,21 +74,12 @@ def _as_kernel(normal: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 
 class BatchNorm(nn.Module):
-    """BatchNorm with float32 statistics, applied as one multiply-add.
-
-    Folding the mean into the offset spares the backward pass a centred copy of the input, and a
-    fifth of a training step's memory with it.
-    """
+    """BatchNorm in float32, whose statistics follow the mode's axes and mask."""
 
     initial_scale: float = 1.0
 
-    def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
-        gain, offset = self.activation(x, mode)
-        return (x * gain + offset).astype(x.dtype)
-
     @nn.compact
-    def activation(self, x: jax.Array, mode: Mode) -> Activation:
-        """This layer and a ReLU after it, for a `Conv` to apply to `x`."""
+    def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
         shape = x.shape[-1:]
         scale = self.param(
             "scale", nn.initializers.constant(self.initial_scale), shape, jnp.float32
@@ -103,11 +89,17 @@ class BatchNorm(nn.Module):
         running_var = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)
         mean, var = running_mean.value, running_var.value
         if mode.training:
-            mean, var = lanes.moments(x, mode.pooled_axes)
+            mask = None if mode.mask is None else jnp.expand_dims(mode.mask, range(1, x.ndim))
+            mean, var = moments(x, mode.pooled_axes, mask)
             running_mean.value += (1 - _MOMENTUM) * (mean - running_mean.value)
             running_var.value += (1 - _MOMENTUM) * (var - running_var.value)
         gain = scale * jax.lax.rsqrt(var + _EPSILON)
-        return Activation(gain, bias - mean * gain)
+        return scale_and_shift(x, gain, bias - mean * gain)
+
+
+@jax.jit
+def scale_and_shift(x: jax.Array, gain: jax.Array, offset: jax.Array) -> jax.Array:
+    return (x * gain + offset).astype(x.dtype)
 
 
 def halve(x: jax.Array) -> jax.Array:
@@ -146,12 +138,11 @@ class Classifier(nn.Module):
             x = nn.relu(BatchNorm(name="norm")(x, mode))
         pooled = x.mean((1, 2), dtype=jnp.float32)
         if mode.dropout:
-            pooled = _dropout(self.make_rng(BY_IMAGE), pooled, mode.dropout)
+            keys = jax.random.split(self.make_rng(), len(x)) if mode.keys is None else mode.keys
+            pooled = _dropout(keys, pooled, mode.dropout)
         return nn.Dense(self.num_classes, kernel_init=self.kernel_init, name="linear")(pooled)
 
 
-def _dropout(key: jax.Array, x: jax.Array, rate: float) -> jax.Array:
-    """Draws by each image's place in the batch, so that the number of lanes changes nothing."""
-    keys = jax.vmap(partial(jax.random.fold_in, key))(lanes.own_rows(len(x)))
+def _dropout(keys: jax.Array, x: jax.Array, rate: float) -> jax.Array:
     kept = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - rate, x.shape[1:]))(keys)
     return kept * x / (1 - rate)

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, path_aware_map
 from jax.typing import DTypeLike
 
-from mdajax import lanes
-from mdajax.models.layers import BY_IMAGE, Mode, Stage
+from mdajax.models.layers import Mode, Stage
 
 #: Flax collections: `params` and `batch_stats`.
 Variables = dict[str, Any]
@@ -85,47 +84,11 @@ class MultiHead(nn.Module):
         return jnp.stack([head(features, mode) for head in heads])
 
 
-def training_pass(
-    model: Network | MultiHead,
-    variables: Mapping[str, Any],
-    images: jax.Array,
-    key: jax.Array,
-    mode: Mode,
-) -> tuple[jax.Array, Any]:
-    """The logits of [B, H, W, 3] images, and the new running statistics."""
+class Ensemble(MultiHead):
+    """All heads as one classifier, whose logits are the log of their mean probabilities."""
 
-    def of_part(images: jax.Array) -> Any:
-        keys = {"params": jax.random.fold_in(key, lanes.own_rows(1)[0]), BY_IMAGE: key}
-        return model.apply(variables, images, mode, rngs=keys, mutable="batch_stats")
-
-    return lanes.share_out(of_part, images, joined_axis=1 if isinstance(model, MultiHead) else 0)
-
-
-def apply_to_views(
-    model: MultiHead,
-    variables: Mapping[str, Any],
-    views: jax.Array,
-    key: jax.Array,
-    mode: Mode = Mode(training=True),
-    pool_views: bool = True,
-) -> tuple[jax.Array, Any]:
-    """A training pass of every head over [N, B, H, W, 3] views.
-
-    Returns:
-        [heads, N, B, C] logits, and how the running statistics should change.
-    """
-
-    def apply(images: jax.Array, key: jax.Array) -> tuple[Any, Any]:
-        logits, new = training_pass(model, variables, images, key, mode)
-        stats = new.get("batch_stats", {}), variables.get("batch_stats", {})
-        return logits, jax.tree.map(jnp.subtract, *stats)
-
-    keys = jax.random.split(key, len(views))
-    if pool_views:
-        logits, changes = apply(views.reshape(-1, *views.shape[2:]), keys[0])
-        return logits.reshape(len(logits), *views.shape[:2], -1), changes
-    logits, changes = jax.vmap(apply, out_axes=(1, 0))(views, keys)
-    return logits, jax.tree.map(lambda change: change.mean(0), changes)
+    def __call__(self, images: jax.Array, mode: Mode = Mode()) -> jax.Array:
+        return jnp.log(jax.nn.softmax(super().__call__(images, mode)).mean(0) + 1e-30)
 
 
 def plain_network(model: MultiHead, variables: Variables, head: int) -> tuple[Network, Variables]:

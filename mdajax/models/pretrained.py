@@ -1,6 +1,8 @@
 """timm's ResNet weights as the variables of a plain network, read without PyTorch."""
 
+import dataclasses
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax
@@ -10,10 +12,8 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from mdajax.errors import UserError, damaged_file
-from mdajax.models.backbones import find_backbone
+from mdajax.models.layers import Stage
 from mdajax.models.networks import Network, Normalization, Variables
-
-ARCHITECTURES = "resnet18", "resnet50"
 
 _DEFAULT_TAG = "a1_in1k"  # What timm itself takes for a bare name.
 _TIMM_SPELLING = (
@@ -29,24 +29,29 @@ _TIMM_SPELLING = (
 )
 
 
-def pretrained_variables(source: str, architecture: str, num_classes: int) -> Variables:
+@dataclasses.dataclass(frozen=True)
+class Checkpoints:
+    """A family's published weights: each variable's name there, its layout, and their inputs."""
+
+    name_of: Callable[[tuple[str, ...]], str]
+    ported: Callable[[np.ndarray], np.ndarray]
+    normalization: Normalization
+
+
+def pretrained_variables(
+    source: str, architecture: str, stages: Sequence[Stage], family: Checkpoints
+) -> Variables:
     """The weights in a safetensors file, or of a timm model on the Hugging Face hub.
 
-    The classifier is left out unless it has `num_classes` outputs. The weights expect images
-    standardised by ImageNet's statistics.
+    The classifier is left out unless it has as many outputs as that of `stages`.
     """
-    if architecture not in ARCHITECTURES:
-        raise UserError(
-            f"model.pretrained works with {' and '.join(ARCHITECTURES)}, not {architecture}. Set"
-            " --config.model.pretrained= to train from scratch."
-        )
     weights = _read(_locate(source))
-    network = Network(find_backbone(architecture)(num_classes), Normalization((0,), (1,)))
+    network = Network(stages, family.normalization)
     images = jax.ShapeDtypeStruct((1, 32, 32, 3), jnp.float32)
     shapes = flatten_dict(jax.eval_shape(network.init, jax.random.key(0), images))
-    found = {path: _ported(weights.pop(_timm_name(path), np.zeros(0))) for path in shapes}
+    found = {path: family.ported(weights.pop(family.name_of(path), np.zeros(0))) for path in shapes}
     fitting = {path: array for path, array in found.items() if array.shape == shapes[path].shape}
-    misfits = [_timm_name(path) for path in shapes if path not in fitting] + list(weights)
+    misfits = [family.name_of(path) for path in shapes if path not in fitting] + list(weights)
     if misfits := [name for name in misfits if not re.search(r"^fc\.|batches_tracked$", name)]:
         raise UserError(
             f"model.pretrained={source} is not timm's {architecture}: they differ in {misfits[0]}."
@@ -65,6 +70,11 @@ def _timm_name(path: tuple[str, ...]) -> str:
 def _ported(array: np.ndarray) -> np.ndarray:
     """PyTorch keeps kernels as [O, I, H, W] and [O, I]."""
     return np.ascontiguousarray(array.transpose(2, 3, 1, 0) if array.ndim == 4 else array.T, "f4")
+
+
+TIMM_RESNETS = Checkpoints(
+    _timm_name, _ported, Normalization((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+)
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:

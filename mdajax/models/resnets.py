@@ -26,7 +26,7 @@ class Stem(nn.Module):
 
 
 def _max_pool(x: jax.Array) -> jax.Array:
-    """One axis at a time: on a CPU, XLA's own pooling and its gradient are far slower."""
+    """The maximum over 3x3 windows at stride 2, as one over rows and one over columns."""
     x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))  # After ReLU, zeros never win.
     for axis in 1, 2:
         taps = (jax.lax.slice_in_dim(x, i, i + x.shape[axis] - 2, 2, axis) for i in range(3))
@@ -43,7 +43,8 @@ class BasicUnit(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
         y = Conv(self.features, stride=self.stride, name="conv1")(x, mode)
-        y = Conv(self.features, name="conv2")(y, mode, BatchNorm(name="norm1").activation(y, mode))
+        y = nn.relu(BatchNorm(name="norm1")(y, mode))
+        y = Conv(self.features, name="conv2")(y, mode)
         y = BatchNorm(name="norm2")(y, mode)
         return nn.relu(_shortcut(x, mode, self.features, self.stride) + y)
 
@@ -65,9 +66,10 @@ class BottleneckUnit(nn.Module):
 def bottleneck(x: jax.Array, mode: Mode, features: int, stride: int, groups: int = 1) -> jax.Array:
     """A bottleneck's branch up to its last convolution, inside a compact module."""
     x = Conv(features // 4, 1, name="conv1")(x, mode)
-    activation = BatchNorm(name="norm1").activation(x, mode)
-    x = Conv(features // 4, 3, stride, groups, name="conv2")(x, mode, activation)
-    return Conv(features, 1, name="conv3")(x, mode, BatchNorm(name="norm2").activation(x, mode))
+    x = nn.relu(BatchNorm(name="norm1")(x, mode))
+    x = Conv(features // 4, 3, stride, groups, name="conv2")(x, mode)
+    x = nn.relu(BatchNorm(name="norm2")(x, mode))
+    return Conv(features, 1, name="conv3")(x, mode)
 
 
 def _shortcut(x: jax.Array, mode: Mode, features: int, stride: int) -> jax.Array:
@@ -86,15 +88,12 @@ class PreActUnit(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
-        norm, conv = BatchNorm(name="norm1"), Conv(self.features, stride=self.stride, name="conv1")
+        y = nn.relu(BatchNorm(name="norm1")(x, mode))
         if self.stride > 1 or x.shape[-1] != self.features:
-            activated = nn.relu(norm(x, mode))
-            x = Conv(self.features, 1, self.stride, name="shortcut")(activated, mode)
-            y = conv(activated, mode)
-        else:
-            y = conv(x, mode, norm.activation(x, mode))
-        activation = BatchNorm(name="norm2").activation(y, mode)
-        return x + Conv(self.features, name="conv2")(y, mode, activation)
+            x = Conv(self.features, 1, self.stride, name="shortcut")(y, mode)
+        y = Conv(self.features, stride=self.stride, name="conv1")(y, mode)
+        y = nn.relu(BatchNorm(name="norm2")(y, mode))
+        return x + Conv(self.features, name="conv2")(y, mode)
 
 
 def wide_resnet(num_classes: int, *, depth: int, width: int) -> tuple[Stage, ...]:

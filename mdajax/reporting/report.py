@@ -5,14 +5,22 @@ import collections
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 from PIL import Image
 
+from mdajax.config.experiment import Experiment
 from mdajax.data.dataset import Examples
+from mdajax.evaluation.accuracy import Predictions
+from mdajax.evaluation.scores import headline
 from mdajax.reporting.grids import encode
+from mdajax.reporting.messages import facts
+from mdajax.reporting.metrics import read_metrics
+from mdajax.reporting.views import picture_views
+from mdajax.training.state import TrainState
 
 _MISTAKES, _PAIRS, _THUMBNAIL_SIDE = 24, 15, 200
 _MAX_CLASSES_IN_MATRIX = 25
@@ -45,6 +53,33 @@ class _ClassRow(NamedTuple):
     taken_for: int | None
 
 
+def report_of(
+    experiment: Experiment,
+    state: TrainState,
+    result: Mapping[str, Any],
+    predictions: Predictions,
+    folder: Path,
+) -> Report:
+    config, dataset = experiment.config, experiment.dataset
+    data_folder = Path(config.data.dir).expanduser()
+    data_title = data_folder.absolute().name if config.data.name == "folder" else config.data.name
+    return Report(
+        title=f"{config.model.name} on {data_title}",
+        headline=headline(result, f"{result['split']} images"),
+        facts=facts(experiment),
+        notices=dataset.notices,
+        result=result,
+        metrics=read_metrics(folder),
+        watched_split=experiment.watched_split,
+        views_png=picture_views(experiment, state.augmenters),
+        class_names=dataset.class_names,
+        data_folder=str(data_folder),
+        examples=dataset.splits[result["split"]],
+        answers=predictions.classes[:, result["head"]],
+        confidences=predictions.confidences[:, result["head"]],
+    )
+
+
 def render(report: Report) -> bytes:
     """The page. Every name on it is escaped."""
     from mdajax.reporting import charts  # Not before training, which Matplotlib would delay.
@@ -63,6 +98,7 @@ def render(report: Report) -> bytes:
     page = pages.get_template("report.html.jinja").render(
         vars(report),
         curves=curves,
+        other_curves=charts.other_curves(report.metrics, report.result["head_names"]),
         totals=np.bincount(labels, minlength=count).tolist(),
         classes=_class_rows(labels, pairs, {true: given for (true, given), _ in confused[::-1]}),
         pairs=pairs,

@@ -2,35 +2,44 @@
 
 import contextlib
 import os
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from mdajax import outputs
-from mdajax.errors import UserError
-from mdajax.evaluation.accuracy import evaluator
+from mdajax.config.experiment import Experiment
+from mdajax.evaluation.accuracy import Evaluator, evaluator
+from mdajax.outputs import CHECKPOINT_FOLDER
+from mdajax.reporting.messages import introduction, say, summary
+from mdajax.reporting.monitor import Callback, Monitor
 from mdajax.runs import folder as run_folder
-from mdajax.runs import identity, results
-from mdajax.runs.build import RUN_FORMAT, Experiment, build_experiment, check_platform
+from mdajax.runs import results
+from mdajax.runs.build import build_experiment
 from mdajax.runs.memory import check_memory
-from mdajax.runs.messages import introduction, say, summary
-from mdajax.runs.monitor import Monitor
+from mdajax.runs.placement import check_platform, placed_recipe
 from mdajax.runs.selection import mean_accuracies, selection_trials
-from mdajax.training import devices
+from mdajax.training import checkpoints, devices
 from mdajax.training.feed import training_batches
 from mdajax.training.loop import Cadence, train
+from mdajax.training.recipe import Recipe
+from mdajax.training.state import Snapshot, TrainState, initial_state
 
 
 def train_and_evaluate(
-    config: ConfigDict, workdir: str | os.PathLike[str] | None = None, *, force: bool = False
+    config: ConfigDict,
+    workdir: str | os.PathLike[str] | None = None,
+    *,
+    callbacks: Iterable[Callback] = (),
+    force: bool = False,
 ) -> dict[str, Any]:
     """Runs the experiment, resumes it, or reads its result if it has finished.
 
     Args:
         config: from `load_config` or `default_config`. It is not changed.
         workdir: the run's folder; by default one under `runs/`, named after the run.
+        callbacks: each is called as `callback(step, metrics)` for every row of `metrics.jsonl`.
         force: go on from `workdir`'s checkpoint although code or class names have changed.
 
     Returns:
@@ -42,74 +51,79 @@ def train_and_evaluate(
     """
     check_platform(config)
     folder = Path(workdir).expanduser() if workdir else None
-    experiment = build_experiment(
-        config, format_version=devices.on_primary(lambda: _format(folder))
-    )
-    return _run(experiment, folder, force=force)
+    version = devices.on_primary(partial(run_folder.format_of, folder))
+    experiment = build_experiment(config, format_version=version)
+    return _once(experiment, folder, callbacks=list(callbacks), force=force)
 
 
-def _format(folder: Path | None) -> int:
-    is_begun = folder and outputs.is_run(folder)
-    return (
-        run_folder.saved_description(folder)["format_version"]
-        if folder and is_begun
-        else RUN_FORMAT
-    )
+def _once(
+    experiment: Experiment, folder: Path | None, *, callbacks: Sequence[Callback] = (), **rules: Any
+) -> dict[str, Any]:
+    """The result, from the folder if the run has finished there."""
+    trials, claim = selection_trials(experiment), run_folder.Claim.of(experiment, folder, **rules)
+    if result := claim.finished_result():
+        say(f"The run in {claim.folder} has already finished.")
+    else:
+        check_memory(experiment)
+        with claim.held():
+            run_trial = partial(_once, force=claim.force, is_trial=True)
+            selected = mean_accuracies(trials, claim.folder, run_trial)
+            result = _run(experiment, claim.folder, selected, callbacks)
+    say(summary(result, claim.folder))
+    return result
 
 
 def _run(
-    experiment: Experiment, folder: Path | None, *, force: bool, is_trial: bool = False
+    experiment: Experiment,
+    folder: Path,
+    selected: list[float] | None,
+    callbacks: Sequence[Callback],
 ) -> dict[str, Any]:
-    trials, description = selection_trials(experiment), identity.describe(experiment)
-    name = identity.identity(description)
-    if devices.host_maximum([name != devices.on_primary(lambda: name)])[0]:
-        raise UserError("The hosts' settings, data or code differ. Give every host the same.")
-    folder = folder or devices.on_primary(
-        partial(run_folder.find_folder, run_folder.RUNS_FOLDER, experiment.config, description)
-    )
-    data = None if is_trial else experiment.dataset.locations
-    check = partial(run_folder.check, folder, description, data, force=force)
-    result = devices.on_primary(lambda: None if check() else run_folder.finished_result(folder))
-    if result:
-        say(f"The run in {folder} has already finished.")
-    else:
-        check_memory(experiment)
-        with contextlib.ExitStack() as stack:
-            devices.on_primary(
-                lambda: stack.enter_context(run_folder.claim(folder, description, check))
-            )
-            selected = mean_accuracies(trials, folder, partial(_run, force=force, is_trial=True))
-            say(introduction(experiment, folder))
-            result = _train_and_export(experiment, folder, selected)
-    say(summary(result, folder))
-    return result
-
-
-def _train_and_export(
-    experiment: Experiment, folder: Path, selected: list[float] | None
-) -> dict[str, Any]:
-    config, recipe = experiment.config, experiment.recipe
-    cadence = Cadence(
-        config.steps,
-        config.eval_every_steps,
-        config.checkpoint_every_steps,
-        config.checkpoint_every_seconds,
-    )
+    config, recipe = experiment.config, placed_recipe(experiment)
     evaluate = evaluator(recipe.model, config.batch_size // config.micro_batches)
-    monitor = Monitor(experiment, evaluate)
-    with contextlib.ExitStack() as stack:
-        start = devices.on_primary(lambda: monitor.open(folder, stack))
-        done = int(start.state.step)
-        if (folder / outputs.RESULT_FILE).exists():
-            say(f"The model or result in {folder} is missing or damaged, and will be made again.")
-        if done:
-            say(f"Resuming from step {done:,}.")
-        steps = range(done, config.steps)
-        batches = training_batches(
-            experiment.dataset.train, experiment.framing, experiment.order, steps
-        )
-        end = train(recipe, start, batches, cadence, monitor)
-        watched = monitor.on_evaluation(config.steps, devices.replicate(end.state))
-    result, answers = results.measure(experiment, end, evaluate, watched, selected)
-    devices.on_primary(lambda: results.export(experiment, end, result, answers, folder))
+    say(introduction(experiment, recipe, folder))
+
+    start = devices.on_primary(partial(_restore, experiment, folder))
+    with contextlib.closing(
+        Monitor(experiment, folder, int(start.state.step), callbacks)
+    ) as monitor:
+        watch = partial(_watch, experiment, evaluate, monitor)
+        end = _train(experiment, recipe, start, folder, monitor, watch)
+        watched = watch(end.state)
+    result, predictions = results.measure(experiment, end, evaluate, watched, selected)
+    devices.on_primary(partial(results.export, experiment, end, result, predictions, folder))
     return result
+
+
+def _restore(experiment: Experiment, folder: Path) -> Snapshot:
+    initial = initial_state(experiment.recipe, experiment.config.seed, experiment.crop.size)
+    return checkpoints.restore(folder / CHECKPOINT_FOLDER, initial)
+
+
+def _train(
+    experiment: Experiment,
+    recipe: Recipe,
+    start: Snapshot,
+    folder: Path,
+    monitor: Monitor,
+    watch: Callable[[TrainState], Any],
+) -> Snapshot:
+    config, copies = experiment.config, devices.copies_for(recipe.shards)
+    steps, examples = range(int(start.state.step), config.steps), experiment.dataset.train
+    batches = training_batches(examples, experiment.crop, experiment.order, steps, copies)
+    saves = config.checkpoint_every_steps, config.checkpoint_every_seconds
+    cadence = Cadence(config.steps, config.eval_every_steps, *saves)
+
+    def save(snapshot: Snapshot) -> None:
+        devices.on_primary(partial(checkpoints.save, folder / CHECKPOINT_FOLDER, snapshot))
+
+    return train(
+        recipe, start, batches, cadence, on_step=monitor.on_step, evaluate=watch, save=save
+    )
+
+
+def _watch(experiment: Experiment, evaluate: Evaluator, monitor: Monitor, state: TrainState) -> Any:
+    examples = experiment.dataset.splits[experiment.watched_split]
+    predictions = evaluate(state.evaluated, examples, experiment.eval_crop)
+    monitor.on_evaluation(state, predictions)
+    return predictions

@@ -1,9 +1,11 @@
 """A run's folder: its name, which run it belongs to, and who may write to it."""
 
 import contextlib
+import dataclasses
 import json
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import filelock
 from ml_collections import ConfigDict
 
 from mdajax import outputs
-from mdajax.config.settings import SETTINGS, to_fields
+from mdajax.config.experiment import RUN_FORMAT, Experiment
 from mdajax.errors import UserError
 from mdajax.files import write_json
 from mdajax.inference.saved_model import is_whole
@@ -25,10 +27,10 @@ RUNS_FOLDER = Path("runs")
 
 def find_folder(parent: Path, config: ConfigDict, description: Description) -> Path:
     """The folder in `parent` that holds this very run, or else a new one named after it."""
-    name = identity.identity(description)
+    name = description["identity"]
     for folder in _similar_runs(parent, config):
         with contextlib.suppress(UserError):
-            if identity.identity(saved_description(folder)) == name:
+            if saved_description(folder).get("identity") == name:
                 return folder
     return parent / f"{_title(config)}-{name}"
 
@@ -39,8 +41,7 @@ def find_folder_lazily(
     """As `find_folder`, but reads no data unless there is a similar run to tell apart."""
     if _similar_runs(parent, config):
         return find_folder(parent, config, describe())
-    fields = {k: v for k, v in to_fields(config).items() if not SETTINGS[k].incidental}
-    return parent / f"{_title(config)}-{identity.digest(fields)}"
+    return parent / f"{_title(config)}-{identity.digest(identity.deciding_fields(config))}"
 
 
 def _similar_runs(parent: Path, config: ConfigDict) -> list[Path]:
@@ -61,34 +62,13 @@ def saved_description(folder: Path) -> dict[str, Any]:
     return format1.described(saved, folder)
 
 
-def check(
-    folder: Path, description: Description, data: outputs.Paths | None, *, force: bool = False
-) -> bool:
-    """Refuses a folder that is not this run's to use. Says whether `force` was needed.
-
-    `data` is None for a run that another makes among its own files.
-    """
-    if folder.exists() and not folder.is_dir():
-        raise UserError(f"{folder} is a file. Give --workdir a folder.")
-    if not (folder / CONFIG_FILE).exists():
-        if data is not None:
-            outputs.check_place(folder, "--workdir", data)
-        if taken := [name for name in sorted(outputs.RUN_FILES) if (folder / name).exists()]:
-            raise _not_ours(folder / taken[0])
-        return False
-    saved = saved_description(folder)
-    if conflicts := identity.conflicts(saved, description):
-        raise UserError(
-            f"{folder} holds a different experiment ({'; '.join(conflicts)}). Use another"
-            " --workdir, or that experiment's settings and data."
-        )
-    edits = identity.edits(saved, description)
-    if edits and not force:
-        raise UserError(
-            f"{folder} holds a run from before a change ({'; '.join(edits)}). Use another"
-            " --workdir to train afresh, or add --force to go on from its checkpoint."
-        )
-    return bool(edits)
+def format_of(folder: Path | None) -> int:
+    """The format that the run in this folder began in, or that a new one would."""
+    return (
+        saved_description(folder)["format_version"]
+        if folder and outputs.is_run(folder)
+        else RUN_FORMAT
+    )
 
 
 def finished_result(folder: Path) -> dict[str, Any] | None:
@@ -97,21 +77,76 @@ def finished_result(folder: Path) -> dict[str, Any] | None:
     return result if result and is_whole(folder / MODEL_FOLDER) else None
 
 
-@contextlib.contextmanager
-def claim(folder: Path, description: Description, recheck: Callable[[], object]) -> Iterator[None]:
-    """Holds the folder for this process. The operating system frees it if the process dies."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(
-            f"A run is still going in {folder}. Wait for it, stop it, or use another --workdir."
-        ) from None
-    with held:
-        if recheck():  # Another run may have come and gone meanwhile.
-            (folder / RESULT_FILE).unlink(missing_ok=True)  # It is from before the edits.
-        write_json(folder / CONFIG_FILE, {**description, "devices": devices.describe()})
-        yield
+@dataclasses.dataclass(frozen=True)
+class Claim:
+    """A run's claim on a folder. All hosts make it together, and the primary one acts.
+
+    `data` is where the folder must not be, or None for a trial among another run's files.
+    """
+
+    folder: Path
+    description: Description
+    data: outputs.Paths | None = ()
+    force: bool = False
+
+    @classmethod
+    def of(
+        cls, experiment: Experiment, folder: Path | None, *, force: bool, is_trial: bool = False
+    ) -> "Claim":
+        description = identity.describe(experiment)
+        name = description["identity"]
+        if devices.host_maximum([name != devices.on_primary(lambda: name)])[0]:
+            raise UserError("The hosts' settings, data or code differ. Give every host the same.")
+        default = partial(find_folder, RUNS_FOLDER, experiment.config, description)
+        data = None if is_trial else experiment.dataset.locations
+        return cls(folder or devices.on_primary(default), description, data, force)
+
+    def finished_result(self) -> dict[str, Any] | None:
+        """The result, if this run has finished. Refuses a folder that is not its to use."""
+        return devices.on_primary(lambda: None if self._check() else finished_result(self.folder))
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps other runs out. The operating system frees the folder if this process dies."""
+        with contextlib.ExitStack() as stack:
+            devices.on_primary(partial(self._take, stack))
+            yield
+
+    def _take(self, stack: contextlib.ExitStack) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            stack.enter_context(filelock.FileLock(self.folder / ".lock").acquire(blocking=False))
+        except filelock.Timeout:
+            raise UserError(
+                f"A run is still going in {self.folder}. Wait for it, stop it, or use another"
+                " --workdir."
+            ) from None
+        if self._check():  # Again, as another run may have come and gone.
+            (self.folder / RESULT_FILE).unlink(missing_ok=True)  # It is from before the edits.
+        write_json(self.folder / CONFIG_FILE, {**self.description, "devices": devices.describe()})
+
+    def _check(self) -> bool:
+        """Says whether the run goes on across edits."""
+        if (folder := self.folder).exists() and not folder.is_dir():
+            raise UserError(f"{folder} is a file. Give --workdir a folder.")
+        if not (folder / CONFIG_FILE).exists():
+            if self.data is not None:
+                outputs.check_place(folder, "--workdir", self.data)
+            if taken := [name for name in sorted(outputs.RUN_FILES) if (folder / name).exists()]:
+                raise _not_ours(folder / taken[0])
+            return False
+        saved = saved_description(folder)
+        if conflicts := identity.conflicts(saved, self.description):
+            raise UserError(
+                f"{folder} holds a different experiment ({'; '.join(conflicts)}). Use another"
+                " --workdir, or that experiment's settings and data."
+            )
+        if (edits := identity.edits(saved, self.description)) and not self.force:
+            raise UserError(
+                f"{folder} holds a run from before a change ({'; '.join(edits)}). Use another"
+                " --workdir to train afresh, or add --force to go on from its checkpoint."
+            )
+        return bool(edits)
 
 
 def _read(path: Path, required_key: str) -> dict[str, Any] | None:

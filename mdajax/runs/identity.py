@@ -10,10 +10,12 @@ from typing import Any
 import jax
 
 import mdajax
-from mdajax.config.settings import SETTINGS, to_fields
+from mdajax.config.experiment import Experiment
+from mdajax.config.fields import all_settings, to_fields
+from mdajax.config.parts import METHOD_PARTS
+from mdajax.config.settings import SETTINGS
 from mdajax.errors import some_of
-from mdajax.inference.saved_model import load_model
-from mdajax.runs.build import Experiment
+from mdajax.inference.heads import load_model
 from mdajax.runs.plugins import plugin_digests
 from mdajax.source import source_digest
 
@@ -26,8 +28,8 @@ _RESOLVED_INTO_STEPS = "epochs", "view_budget", "shrink_batch"
 
 def describe(experiment: Experiment) -> dict[str, Any]:
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
-    return {
-        **experiment.config.to_dict(),
+    description: dict[str, Any] = {
+        **json.loads(json.dumps(experiment.config.to_dict())),
         "format_version": experiment.format_version,
         "class_names": list(experiment.dataset.class_names),
         "data_fingerprint": _fingerprint(experiment),
@@ -36,12 +38,10 @@ def describe(experiment: Experiment) -> dict[str, Any]:
         "own_code": plugin_digests(experiment),
         "versions": {"mdajax": mdajax.__version__, "python": platform.python_version(), **versions},
     }
-
-
-def identity(description: Description) -> str:
-    """A digest that changes exactly when the run does."""
     others = "class_names", "data_fingerprint", "files_fingerprint", "source", "own_code"
-    return digest(_settings(description) | {name: description.get(name) for name in others})
+    # This digest changes exactly when the run does.
+    identity = digest(deciding_fields(description) | {name: description[name] for name in others})
+    return description | {"identity": identity}
 
 
 def digest(values: Mapping[str, Any]) -> str:
@@ -50,8 +50,9 @@ def digest(values: Mapping[str, Any]) -> str:
 
 def conflicts(saved: Description, ours: Description) -> list[str]:
     """The differences across which a checkpoint means nothing: in the settings or the data."""
-    before, now = _settings(saved), _settings(ours)
-    found = [f"{k} is {before.get(k)}, not {v}" for k, v in now.items() if before.get(k) != v]
+    before, now = to_fields(saved), deciding_fields(ours)
+    before = {k: json.loads(json.dumps(own.default)) for k, own in all_settings().items()} | before
+    found = [f"{k} is {before[k]}, not {v}" for k, v in now.items() if before[k] != v]
     if any(saved.get(k, ours[k]) != ours[k] for k in ("data_fingerprint", "files_fingerprint")):
         found += _renamed(saved, ours) or ["its images, their classes or the given weights differ"]
     return found
@@ -84,13 +85,21 @@ def _renamed(saved: Description, ours: Description) -> list[str]:
     return [f"the classes changed: {', '.join(changes) or 'their order'}"]
 
 
-def _settings(description: Description) -> dict[str, Any]:
-    """`steps` stands for the budget, and the fingerprints for `data.dir`."""
-    fields = to_fields(description)
+def deciding_fields(config: Any) -> dict[str, Any]:
+    """The fields that can change a result: not the logging period, nor an unused part's options.
+
+    `steps` stands for the budget, and the fingerprints for `data.dir`.
+    """
+    fields, settings = to_fields(config), all_settings()
+    used = {*fields["augmentations"].split(","), fields["model.name"]}
+    used |= {fields[registry.field] for registry in METHOD_PARTS}
+    used |= {"cutout"} if "teachaugment" in used else set()
+    resolved = _RESOLVED_INTO_STEPS if fields["steps"] else ()
     return {
-        name: fields.get(name, setting.default)
-        for name, setting in SETTINGS.items()
-        if not setting.incidental and name not in _RESOLVED_INTO_STEPS
+        name: fields[name]
+        for name, setting in settings.items()
+        if (name in SETTINGS or name.partition(".")[0] in used)
+        and not (setting.incidental or name in resolved)
     }
 
 

@@ -11,9 +11,9 @@ import jax
 import jax.extend
 import psutil
 
+from mdajax.config.experiment import Experiment
 from mdajax.errors import UserError
 from mdajax.models.layers import Mode
-from mdajax.runs.build import Experiment
 from mdajax.training import devices
 
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
@@ -26,7 +26,7 @@ def check_memory(experiment: Experiment) -> None:
     is_shared = devices.platform() == "cpu"  # A CPU's devices all draw on the host's memory.
     copies = jax.local_device_count() if is_shared else 1
     views = experiment.views_per_step * copies / jax.device_count()
-    images = 3 * 4 * math.prod(experiment.framing.size) * experiment.views_per_step * copies
+    images = 3 * 4 * math.prod(experiment.crop.size) * experiment.views_per_step * copies
     weights, activations = 0.0, 0.0
     for parameter_bytes, activation_bytes in _stage_bytes(experiment):
         weights += _STATE_COPIES * copies * parameter_bytes
@@ -36,7 +36,7 @@ def check_memory(experiment: Experiment) -> None:
             if weights < available / 2:
                 advice = (
                     f"Lower batch_size ({config.batch_size}) or data.image_size"
-                    f" ({experiment.framing.size[0]}), raise micro_batches, or use a smaller"
+                    f" ({experiment.crop.size[0]}), raise micro_batches, or use a smaller"
                     " model.name."
                 )
             raise UserError(
@@ -61,7 +61,7 @@ def available_bytes() -> float:
 def _stage_bytes(experiment: Experiment) -> Iterator[tuple[int, int]]:
     """Each stage's parameters, and what it keeps of one view for the gradient, over all heads."""
     model, key = experiment.recipe.model, jax.eval_shape(jax.random.key, 0)
-    x: Any = jax.ShapeDtypeStruct((1, *experiment.framing.size, 3), model.dtype)
+    x: Any = jax.ShapeDtypeStruct((1, *experiment.crop.size, 3), model.dtype)
     for i, stage in enumerate(model.stages):
         run = jax.make_jaxpr(stage().init_with_output, static_argnums=2, return_shape=True)
         traced, (x, variables) = run(key, x, Mode())
@@ -74,8 +74,7 @@ def _product_bytes(jaxpr: Any) -> int:
     """The results of convolutions and matrix products, which the backward pass needs."""
     total = 0
     for equation in jaxpr.eqns:
-        name = equation.params.get("name", equation.primitive.name)
-        if name in ("convolve", "conv_general_dilated", "dot_general"):
+        if equation.primitive.name in ("conv_general_dilated", "dot_general"):
             total += sum(v.aval.size * v.aval.dtype.itemsize for v in equation.outvars)
         else:
             total += sum(map(_product_bytes, jax.extend.core.jaxprs_in_params(equation.params)))

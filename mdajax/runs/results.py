@@ -6,32 +6,29 @@ from typing import Any
 
 import numpy as np
 
+from mdajax.config.experiment import Experiment
 from mdajax.data import membership
 from mdajax.data.dataset import EncodedImages
-from mdajax.evaluation.accuracy import Answers, Evaluator
-from mdajax.evaluation.scores import headline, scores
+from mdajax.evaluation.accuracy import Evaluator, Predictions
+from mdajax.evaluation.scores import scores
 from mdajax.files import write_atomically, write_json
 from mdajax.inference.saved_model import SavedModel, save_model
 from mdajax.models.networks import count_parameters, plain_network
 from mdajax.outputs import MODEL_FOLDER, REPORT_FILE, RESULT_FILE
-from mdajax.reporting.metrics import read_metrics
-from mdajax.reporting.report import Report, render
-from mdajax.runs.build import Experiment
-from mdajax.runs.messages import data_title, facts
-from mdajax.runs.preview import picture_views
-from mdajax.training import devices
-from mdajax.training.checkpoints import Snapshot
+from mdajax.reporting.report import render, report_of
+from mdajax.runs.plan import backbone_options
+from mdajax.training.state import Snapshot
 
 
 def measure(
     experiment: Experiment,
     end: Snapshot,
     evaluate: Evaluator,
-    watched: Answers,
+    watched: Predictions,
     selected: list[float] | None,
-) -> tuple[dict[str, Any], Answers]:
-    """The run's result, and the answers behind it. `selected` is from any selection runs."""
-    config, splits, framing = experiment.config, experiment.dataset.splits, experiment.eval_framing
+) -> tuple[dict[str, Any], Predictions]:
+    """The run's result, and the predictions behind it. `selected` is from any selection runs."""
+    config, splits, crop = experiment.config, experiment.dataset.splits, experiment.eval_crop
     validated = watched.balanced_accuracies if experiment.watched_split == "validation" else None
     split = "test" if "test" in splits else "validation"
     is_watched = split == experiment.watched_split
@@ -39,25 +36,24 @@ def measure(
     head, chosen_by = _choose_head(
         config.selection.head, selected, None if is_watched else validated
     )
-    variables = devices.replicate(end.state.evaluated)
-    answers = watched if is_watched else evaluate(variables, splits[split], framing)
-    accuracies = answers.head_accuracies
-    by_size = {str(framing.size[0]): accuracies[head]}
+    variables = end.state.evaluated
+    predictions = watched if is_watched else evaluate(variables, splits[split], crop)
+    accuracies = predictions.head_accuracies
+    by_size = {str(crop.size[0]): accuracies[head]}
     if side := config.data.extra_eval_size:
-        resized = dataclasses.replace(framing, size=(side, side))
+        resized = dataclasses.replace(crop, size=(side, side))
         by_size[str(side)] = evaluate(variables, splits[split], resized).head_accuracies[head]
     unaveraged = None
     if config.average.decay:
-        last = devices.replicate(end.state.variables)
-        unaveraged = evaluate(last, splits[split], framing).head_accuracies
+        unaveraged = evaluate(end.state.variables, splits[split], crop).head_accuracies
     _, exported = plain_network(experiment.recipe.model, end.state.evaluated, head)
     result = {
-        **scores(splits[split], answers.classes[:, head], experiment.dataset.class_names),
+        **scores(splits[split], predictions.classes[:, head], experiment.dataset.class_names),
         "head": head,
         "head_chosen_by": chosen_by,
         "head_names": list(experiment.head_names),
         "head_accuracies": accuracies,
-        "ensemble_accuracy": answers.ensemble_accuracy,
+        "ensemble_accuracy": predictions.ensemble_accuracy,
         "unaveraged_accuracies": unaveraged,
         "split": split,
         "accuracy_by_size": by_size,
@@ -70,7 +66,7 @@ def measure(
         "views_per_second": config.steps * experiment.views_per_step / end.seconds,
         "training_seconds": end.seconds,
     }
-    return result, answers
+    return result, predictions
 
 
 def _choose_head(
@@ -84,7 +80,11 @@ def _choose_head(
 
 
 def export(
-    experiment: Experiment, end: Snapshot, result: dict[str, Any], answers: Answers, folder: Path
+    experiment: Experiment,
+    end: Snapshot,
+    result: dict[str, Any],
+    predictions: Predictions,
+    folder: Path,
 ) -> None:
     """Writes the model, the report and last the result, which marks the run as finished."""
     network, variables = plain_network(experiment.recipe.model, end.state.evaluated, result["head"])
@@ -95,27 +95,14 @@ def export(
     model = SavedModel(
         experiment.config.model.name,
         experiment.dataset.class_names,
-        experiment.eval_framing,
+        experiment.eval_crop,
         network.normalization,
         variables,
         value_ranges=train.value_ranges,
         trained_on=trained_on,
+        options=backbone_options(experiment.config),
     )
     save_model(model, folder / MODEL_FOLDER)
-    report = Report(
-        title=f"{experiment.config.model.name} on {data_title(experiment.config)}",
-        headline=headline(result, f"{result['split']} images"),
-        facts=facts(experiment),
-        notices=experiment.dataset.notices,
-        result=result,
-        metrics=read_metrics(folder),
-        watched_split=experiment.watched_split,
-        views_png=picture_views(experiment, end.state.augmenters),
-        class_names=model.class_names,
-        data_folder=str(Path(experiment.config.data.dir).expanduser()),
-        examples=experiment.dataset.splits[result["split"]],
-        answers=answers.classes[:, result["head"]],
-        confidences=answers.confidences[:, result["head"]],
-    )
+    report = report_of(experiment, end.state, result, predictions, folder)
     write_atomically(folder / REPORT_FILE, render(report))
     write_json(folder / RESULT_FILE, result)

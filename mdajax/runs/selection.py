@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mdajax.config.settings import from_fields, to_fields
+from mdajax.config.experiment import Experiment
+from mdajax.config.fields import changed
 from mdajax.outputs import SELECTION_FOLDER
-from mdajax.runs.build import Experiment, build_experiment
+from mdajax.runs.build import build_experiment
 
 _VALIDATION_SHARE = 0.2
 
@@ -20,15 +21,14 @@ def selection_trials(experiment: Experiment) -> list[Experiment]:
     if not config.selection.runs:
         return []
     training_only = dataclasses.replace(dataset, splits={"train": dataset.train}, notices=())
-    fields = to_fields(config) | {
+    fields = {
         "selection.runs": 0,
         "data.validation_share": _VALIDATION_SHARE,
         "steps": max(1, round(config.steps * (1 - _VALIDATION_SHARE))),
     }
-    trial = build_experiment(from_fields(fields), training_only, experiment.format_version)
+    trial = build_experiment(changed(config, fields), training_only, experiment.format_version)
     seeds = [(config.seed + 1 + i) % 2**31 for i in range(config.selection.runs)]
-    configs = (from_fields(to_fields(trial.config) | {"seed": seed}) for seed in seeds)
-    return [dataclasses.replace(trial, config=own) for own in configs]
+    return [dataclasses.replace(trial, config=changed(trial.config, {"seed": s})) for s in seeds]
 
 
 def mean_accuracies(

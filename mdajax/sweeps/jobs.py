@@ -9,18 +9,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mdajax.config.augmentations import head_names
+from mdajax.config.fields import all_settings, changed, from_fields, to_fields
 from mdajax.config.files import load_config
-from mdajax.config.settings import SETTINGS, from_fields, to_fields
 from mdajax.data.dataset import Dataset
 from mdajax.errors import UserError, unknown_name
 from mdajax.outputs import RESULT_FILE
-from mdajax.runs.build import build_experiment, checked_config, read_data
+from mdajax.runs.build import build_experiment, read_data
 from mdajax.runs.folder import RUNS_FOLDER, find_folder_lazily, finished_result
 from mdajax.runs.identity import describe
-from mdajax.runs.views import head_names
+from mdajax.runs.plan import checked_config
 from mdajax.sweeps.papers import PAPER_PLANS
 from mdajax.sweeps.plans import Cell, Outcome, Plan
-from mdajax.sweeps.studies import FOR_ANY_CONFIG, STUDIES
+from mdajax.sweeps.studies import FOR_ANY_CONFIG, STUDIES, grid
 
 CORRUPTIONS_FILE = "corruptions.json"
 
@@ -76,26 +77,28 @@ def plan_sweep(
     columns: Sequence[str] = (),
     seeds: Sequence[int] = (),
     budget: float = 1.0,
+    vary: Mapping[str, Sequence[Any]] = {},
 ) -> Sweep:
     """Checks every job's settings. Overrides beat the plan, and it the config.
 
     Data is read only to tell whether runs that `workdir` already holds are these jobs'.
     """
-    plan = _find_plan(name, config, overrides)
+    plan = grid(vary) if vary else _find_plan(name, config, overrides)
     config = config or plan.config
     base, recipe = (to_fields(load_config(c)) for c in (config, plan.config or config))
     cells = _filter(_filter(plan.cells, "row", rows), "column", columns)
-    _check_overrides(name, cells, overrides)
+    _check_overrides(name, cells, overrides, vary)
     seeds = seeds or ([overrides["seed"]] if "seed" in overrides else plan.seeds)
 
     chosen, departures, is_shortened = [], set[str](), False
+    settings = all_settings()
     job = partial(_job, workdir=workdir, datasets={})
     for cell in cells:
         fields = _cell_fields(cell, base, _unbuilt(plan, cell, overrides), budget)
         full = _cell_fields(cell, recipe, {}, 1.0)
-        changed = [k for k in fields if fields[k] != full[k] and not SETTINGS[k].incidental]
-        departures |= {f"{k}={fields[k]}" for k in changed if k != "seed"}
-        is_shortened |= "steps" in changed or any(fields[k] < full[k] for k in _BUDGETS)
+        differing = [k for k in fields if fields[k] != full[k] and not settings[k].incidental]
+        departures |= {f"{k}={fields[k]}" for k in differing if k != "seed"}
+        is_shortened |= "steps" in differing or any(fields[k] < full[k] for k in _BUDGETS)
         chosen.append((cell, [job(fields | {"seed": s}) for s in dict.fromkeys(seeds)]))
     return Sweep(plan, config, chosen, sorted(departures), is_shortened)
 
@@ -114,7 +117,7 @@ def _find_plan(name: str, config: str, overrides: Fields) -> Plan:
         raise unknown_name("plan", name, [*fixed, *FOR_ANY_CONFIG])
     if not config:
         raise UserError(f"--plan={name} needs --config, the recipe to compare the methods on.")
-    return FOR_ANY_CONFIG[name](from_fields(to_fields(load_config(config)) | {**overrides}))
+    return FOR_ANY_CONFIG[name](changed(load_config(config), overrides))
 
 
 def _unbuilt(plan: Plan, cell: Cell, overrides: Fields) -> Fields:
@@ -131,10 +134,10 @@ def _filter(cells: Sequence[Cell], axis: str, patterns: Sequence[str]) -> Sequen
     return [cell for cell in cells if any(getattr(cell, axis) in found for found in matches)]
 
 
-def _check_overrides(plan: str, cells: Sequence[Cell], overrides: Fields) -> None:
-    free = {"epochs", *_BUILT_FROM} if plan in FOR_ANY_CONFIG else {"epochs"}
+def _check_overrides(plan: str, cells: Sequence[Cell], overrides: Fields, varied: Fields) -> None:
+    free = {"epochs", *_BUILT_FROM} if plan in FOR_ANY_CONFIG else {"epochs"} - {*varied}
     for name in sorted(overrides.keys() - free):
-        if len({cell.settings[name] for cell in cells if name in cell.settings}) > 1:
+        if len({repr(cell.settings[name]) for cell in cells if name in cell.settings}) > 1:
             raise UserError(
                 f"{plan} varies {name}, so --config.{name} would make its cells alike. Leave it"
                 " out, or narrow the plan with --rows or --columns."
@@ -142,8 +145,9 @@ def _check_overrides(plan: str, cells: Sequence[Cell], overrides: Fields) -> Non
 
 
 def _cell_fields(cell: Cell, base: Fields, overrides: Fields, budget: float) -> dict[str, Any]:
-    epochs = min(base["epochs"], cell.settings.get("epochs", base["epochs"]))
-    fields = {**base, **cell.settings, "epochs": epochs, **overrides}
+    fields = {**base, **cell.settings, **overrides}
+    if cell.published and "epochs" not in overrides:  # A shorter config shortens the paper's rows.
+        fields["epochs"] = min(base["epochs"], fields["epochs"])
     heads, budget = len(head_names(from_fields(fields))), budget * cell.budget
     fields["epochs"] = round(fields["epochs"] * budget, 9)
     fields["view_budget"] = math.ceil(fields["view_budget"] * budget)
@@ -158,7 +162,7 @@ def _job(fields: Fields, workdir: Path, datasets: dict[str, Dataset]) -> Job:
     config = from_fields(fields)
 
     def description() -> dict[str, Any]:
-        source = repr([config.data.to_dict(), config.crop.to_dict()])
+        source = repr([config.data.name, config.data.dir, config.data.groups])
         if source not in datasets:
             datasets.clear()  # A plan's rows come one data set after another.
             datasets[source] = read_data(config)

@@ -1,11 +1,12 @@
 """Our own plans: reproducing the paper's main cell, going beyond it, and comparing methods."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from mdajax.runs.views import augmentation_names
+from mdajax.config.augmentations import augmentation_names
 from mdajax.sweeps.plans import THREE, Cell, Outcome, Plan, methods
 
 _BUDGET_DIVISORS = 100, 30, 10, 3, 1
@@ -61,6 +62,17 @@ def _budgets(config: ConfigDict) -> Plan:
         for column, settings in columns.items()
     ]
     return Plan("Methods by share of the config's budget", "Error", cells, config="")
+
+
+def grid(values: Mapping[str, Sequence[Any]]) -> Plan:
+    """A column for each value of the last of several fields, and a row for all the others'."""
+    cells = []
+    for chosen in itertools.product(*values.values()):
+        settings = dict(zip(values, chosen, strict=True))
+        labels = [f"{name}={value}" for name, value in settings.items()]
+        column = labels.pop() if len(labels) > 1 else "error"
+        cells.append(Cell(" ".join(labels), column, settings))
+    return Plan(f"Varying {', '.join(values)}", "Error", cells, config="")
 
 
 STUDIES = {

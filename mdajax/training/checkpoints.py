@@ -8,7 +8,7 @@ import re
 import shutil
 import uuid
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from etils import epath
 
 from mdajax.console import say
 from mdajax.errors import OUT_OF_ROOM, UserError
-from mdajax.training.state import TrainState
+from mdajax.training.state import Snapshot, TrainState
 
 FORMAT_VERSION = 2
 
@@ -26,15 +26,8 @@ _KEPT = 2
 _opened = itertools.count()
 
 
-class Snapshot(NamedTuple):
-    """One copy of the train state, and the seconds of training that led to it."""
-
-    state: TrainState
-    seconds: float = 0.0
-
-
-class _Damaged(Exception):
-    pass
+class Damaged(Exception):
+    """A checkpoint is missing, or is not what was saved."""
 
 
 def save(directory: Path, snapshot: Snapshot) -> None:
@@ -55,8 +48,8 @@ def restore(directory: Path, initial: TrainState) -> Snapshot:
     expected = _by_name(initial := jax.device_get(initial))
     for path in _saved(directory):
         try:
-            arrays, seconds = _read(path)
-        except _Damaged:
+            arrays, seconds = read(path)
+        except Damaged:
             aside = path.rename(f"{path}.damaged-{uuid.uuid4().hex[:4]}")
             source = "the one before it" if _saved(directory) else "the start"
             say(f"The checkpoint {path} is damaged, and now {aside.name}. Going on from {source}.")
@@ -100,20 +93,22 @@ def _write(path: Path, arrays: dict[str, Any], about: dict[str, Any]) -> None:
             shutil.rmtree(unfinished, ignore_errors=True)
 
 
-def _read(path: Path) -> tuple[dict[str, Any], float]:
+def read(path: Path) -> tuple[dict[str, Any], float]:
+    """One checkpoint's arrays by dotted name, and the seconds that it took to train."""
     try:
         about = json.loads((path / "about/metadata").read_bytes())
         version, seconds = about["format_version"], about["seconds"]
         is_newer = version > FORMAT_VERSION
     except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
-        raise _Damaged from error
+        raise Damaged from error
     arrays = _read_arrays(path / "state")
-    # Format 1 has no checksum. A later one's differs, as it covers the version.
-    if arrays and (version == 1 or about.get("checksum") == _checksum(arrays, seconds)):
+    if arrays and version == 1:  # It has no checksum, and SGD's state lies elsewhere.
+        return {re.sub(r"^optimizer\.2", "optimizer.1.2", k): v for k, v in arrays.items()}, seconds
+    if about.get("checksum") == _checksum(arrays, seconds):  # A later format's covers its number.
         return arrays, seconds
     if is_newer:
         raise UserError(f"{path} was written by a newer mdajax. Upgrade to open it.")
-    raise _Damaged
+    raise Damaged
 
 
 def _read_arrays(path: Path) -> dict[str, Any]:

@@ -1,8 +1,6 @@
-"""Everything that knows about devices and hosts.
+"""Everything that knows about devices and hosts. A CPU's cores are devices like any other.
 
 An array on the devices has one leading row for each of this host's devices.
-
-A CPU's lanes count as one device here: all get the same batch and draw the same views.
 """
 
 import pickle
@@ -13,16 +11,13 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from mdajax import lanes
 from mdajax.errors import UserError
-from mdajax.lanes import AXIS
+from mdajax.shards import Shards
+
+#: The axis that `pmap` maps over. No axis of a user's own should share its name.
+AXIS = "mdajax"
 
 Tree = TypeVar("Tree")
-
-
-def count() -> int:
-    """How many devices share a batch."""
-    return jax.device_count() // lanes.count()
 
 
 def platform() -> str:
@@ -33,44 +28,44 @@ def platform() -> str:
 def describe() -> str:
     """Such as `8 x TPU v3`."""
     hosts = f" on {host_count()} hosts" if host_count() > 1 else ""
-    return f"{count()} x {jax.devices()[0].device_kind}{hosts}"
+    return f"{jax.device_count()} x {jax.devices()[0].device_kind}{hosts}"
 
 
-def spread(function: Callable[..., Any], *, donate_first: bool = False) -> Any:
-    """Compiles a per-device function to run on every device at once."""
-    return jax.pmap(jax.jit(function), AXIS, donate_argnums=(0,) if donate_first else ())
+def shards() -> Shards:
+    """All devices of all hosts."""
+    return Shards((AXIS,), jax.device_count())
 
 
-def mean(tree: Tree) -> Tree:
-    """Inside a spread function: the mean over devices."""
-    return jax.lax.pmean(tree, AXIS)
+def copies_for(shards: Shards) -> int:
+    """How many of this host's devices run a step. Several hosts must all use all of theirs."""
+    return jax.local_device_count() if shards.axes or host_count() > 1 else 1
 
 
-def gather(array: jax.Array) -> jax.Array:
-    """Inside a spread function: every device's rows, in the order that `shard` dealt them."""
-    return jax.lax.all_gather(array, AXIS, tiled=True)
+def pmap_step(step: Callable[..., Any], *, donate_first: bool = False) -> Any:
+    """Compiles a function to run on every device at once."""
+    return jax.pmap(jax.jit(step), AXIS, donate_argnums=(0,) if donate_first else ())
 
 
-def own_key(key: jax.Array) -> jax.Array:
-    """Inside a spread function: a key that differs on each device."""
-    return jax.random.fold_in(key, jax.lax.axis_index(AXIS) // lanes.count())
+def replicate(tree: Any, copies: int = 0) -> Any:
+    """Puts a copy of every array on that many of this host's devices, by default all."""
+    copies = copies or jax.local_device_count()
+    return _place(jax.tree.map(lambda x: np.broadcast_to(x, (copies, *np.shape(x))), tree), copies)
 
 
-def replicate(tree: Any) -> Any:
-    """Puts a copy of every array on each device."""
-    copies = jax.local_device_count()
-    return _place(jax.tree.map(lambda x: np.broadcast_to(x, (copies, *np.shape(x))), tree))
+def shard_batch(tree: Any) -> Any:
+    """Splits every array's rows among this host's devices, in consecutive runs."""
+    count = jax.local_device_count()
+    return _place(jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), tree), count)
 
 
-def shard(tree: Any) -> Any:
-    """Deals every array's rows out among this host's devices or lanes, in consecutive runs."""
-    shares = jax.local_device_count()
-    return _place(jax.tree.map(lambda x: x.reshape(shares, -1, *x.shape[1:]), tree))
+def gather_batch(tree: Any, copies: int) -> Any:
+    """From this host's `host_rows` of a batch: the rows of all hosts, on each device."""
+    if host_count() == 1 and (copies == 1 or platform() == "cpu"):
+        return replicate(tree, copies)
+    return _all_gather(shard_batch(tree))  # Devices copy from each other faster than from a host.
 
 
-def deal(tree: Any) -> Any:
-    """A training batch: a share for each device, and all of that for each of its lanes."""
-    return replicate(tree) if lanes.count() > 1 else shard(tree)
+_all_gather = pmap_step(lambda tree: jax.lax.all_gather(tree, AXIS, tiled=True))
 
 
 def unreplicate(tree: Any) -> Any:
@@ -79,9 +74,9 @@ def unreplicate(tree: Any) -> Any:
     return jax.tree.map(lambda x: np.array(x[0]), first)
 
 
-def _place(tree: Any) -> Any:
+def _place(tree: Any, count: int) -> Any:
     # The axis has pmap's own name: under any other, a step fed its own output compiles again.
-    mesh = jax.sharding.Mesh(np.array(jax.local_devices()), (AXIS,))
+    mesh = jax.sharding.Mesh(np.array(jax.local_devices()[:count]), (AXIS,))
     return jax.device_put(tree, jax.NamedSharding(mesh, jax.P(AXIS)))
 
 
@@ -95,10 +90,10 @@ def is_primary() -> bool:
     return jax.process_index() == 0
 
 
-def host_share(batch_size: int) -> range:
-    """The rows of a batch that this host reads."""
-    size = batch_size // host_count()
-    return range(jax.process_index() * size, (jax.process_index() + 1) * size)
+def host_rows(batch_size: int) -> np.ndarray:
+    """The rows of a batch that this host reads, padded so that its devices get as many each."""
+    size = -(-batch_size // jax.device_count()) * jax.local_device_count()
+    return (jax.process_index() * size + np.arange(size)) % batch_size
 
 
 def host_maximum(values: Sequence[int]) -> list[int]:

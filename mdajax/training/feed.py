@@ -1,11 +1,9 @@
-"""Gets each step's batch onto the devices."""
+"""Gets each step's batch onto the devices. Each gets all of it, to draw the same views."""
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
-from mdajax import lanes
 from mdajax.data.crops import CropSpec
 from mdajax.data.dataset import Examples
 from mdajax.data.order import Order
@@ -17,27 +15,26 @@ MAX_RESIDENT_BYTES = 2**31
 
 
 def training_batches(
-    examples: Examples, framing: CropSpec, order: Order, steps: range
+    examples: Examples, crop: CropSpec, order: Order, steps: range, copies: int
 ) -> Iterator[Batch]:
-    """This host's share of the batch of each of `steps`.
+    """The batch of each of `steps`, on `copies` of this host's devices.
 
-    A small-image set is copied to each device once and stays there. Anything else is streamed.
+    A small-image set is copied to each accelerator once and stays there. Others are streamed.
     """
-    share = devices.host_share(order.batch_size)
-    fits = len(examples) * np.prod(framing.size) * 3 <= MAX_RESIDENT_BYTES
-    if fits and framing == CropSpec(framing.size):
-        whole = decode_all(examples, framing)
-        rows = (order.view_rows(step)[share] for step in steps)
-        if lanes.count() == 1:  # Lanes would each hold a copy.
-            images, labels = devices.replicate((whole.images, whole.labels))
-            return (Batch(images, labels, devices.shard(own)) for own in rows)
-        return (_sent(np.asarray(whole.images)[own], whole.labels[own]) for own in rows)
-    crops = training_crops(examples, framing, order=order, share=share, steps=steps)
-    return itertools.starmap(_sent, crops)
-
-
-def _sent(images: np.ndarray, labels: np.ndarray) -> Batch:
-    """From this host's [b, N, H, W, 3] images and [b, N] labels."""
-    per_device = labels.size * devices.host_count() // devices.count()
-    rows = np.arange(labels.size, dtype=np.int32).reshape(labels.shape) % per_device
-    return Batch(*devices.deal((images.reshape(-1, *images.shape[2:]), labels.ravel(), rows)))
+    size, views = order.batch_size, len(order.sources)
+    in_order = np.arange(size * views, dtype=np.int32).reshape(size, views)
+    fits = len(examples) * np.prod(crop.size) * 3 <= MAX_RESIDENT_BYTES
+    if fits and crop == CropSpec(crop.size):
+        whole = decode_all(examples, crop)
+        pool = np.asarray(whole.images), whole.labels
+        if devices.platform() != "cpu":
+            resident = devices.replicate(pool, copies)
+            rows = (devices.replicate(order.view_rows(step), copies) for step in steps)
+            return (Batch._make([*resident, own]) for own in rows)
+        # A CPU's devices would each hold a copy in the same memory.
+        pools = ([array[order.view_rows(step).ravel()] for array in pool] for step in steps)
+        return (Batch(*devices.replicate((*own, in_order), copies)) for own in pools)
+    crops = training_crops(examples, crop, order=order, share=devices.host_rows(size), steps=steps)
+    flat = ([x.reshape(-1, *x.shape[2:]) for x in own] for own in crops)
+    placed = devices.replicate(in_order, copies)
+    return (Batch._make([*devices.gather_batch(own, copies), placed]) for own in flat)

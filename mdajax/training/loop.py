@@ -6,7 +6,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,12 +14,15 @@ import numpy as np
 from mdajax.augment.protocol import Metrics
 from mdajax.errors import Interrupted, RunFailed
 from mdajax.training import devices
-from mdajax.training.checkpoints import Snapshot
+from mdajax.training.recipe import Recipe
 from mdajax.training.signals import deferred_signals
-from mdajax.training.state import Recipe, TrainState
+from mdajax.training.state import Snapshot, TrainState
 from mdajax.training.steps import Batch, adapt_step, train_step
 
 _STEPS_BETWEEN_AGREEMENTS = 10
+
+#: Takes the step, its NumPy metrics, and the seconds of training so far.
+OnStep = Callable[[int, dict[str, Any], float], None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,29 +35,24 @@ class Cadence:
     save_every_seconds: float = 0.0
 
 
-class Observer(Protocol):
-    """What follows a run. It cannot change the run's course."""
-
-    def on_step(self, step: int, metrics: dict[str, Any], seconds: float) -> None:
-        """After every step, with NumPy metrics and the training time so far."""
-
-    def on_evaluation(self, step: int, state: TrainState) -> object:
-        """When an evaluation is due before the last step, with the state on the devices."""
-
-    def on_snapshot(self, snapshot: Snapshot) -> None:
-        """When a checkpoint is due, with a finite state in NumPy arrays."""
-
-
 def train(
-    recipe: Recipe, start: Snapshot, batches: Iterator[Batch], cadence: Cadence, observer: Observer
+    recipe: Recipe,
+    start: Snapshot,
+    batches: Iterator[Batch],
+    cadence: Cadence,
+    *,
+    on_step: OnStep,
+    evaluate: Callable[[TrainState], object],
+    save: Callable[[Snapshot], object],
 ) -> Snapshot:
-    """Trains from `start` to the last step, and returns the snapshot taken there."""
+    """Trains from `start` to the last step. `evaluate` and `save` get a copy of the state."""
     done, snapshot = int(start.state.step), start
     if done == cadence.steps:
         return snapshot
-    state, first = devices.replicate(start.state), next(batches)
+    first = next(batches)
+    state = devices.replicate(start.state, len(first.rows))
     advance = _compile(recipe, state, first)
-    meter, saved_at = _Meter(observer, start.seconds), time.monotonic()
+    meter, saved_at = _Meter(on_step, start.seconds), time.monotonic()
     with deferred_signals() as signals:
         for step, batch in enumerate(itertools.chain([first], batches), done + 1):
             state, metrics = advance(state, batch, step - 1)
@@ -62,16 +60,16 @@ def train(
             if step == done + 1:  # Show the first step as soon as it ends.
                 meter.report()
             overdue = 0 < cadence.save_every_seconds < time.monotonic() - saved_at
-            signal, save = _agree(step, max(signals, default=0), overdue)
+            signal, is_wanted = _agree(step, max(signals, default=0), overdue)
             stopping = signal or step == cadence.steps
             if step < cadence.steps and _is_due(step, cadence.evaluate_every):
                 with meter.paused():
-                    observer.on_evaluation(step, state)
-            if stopping or save or _is_due(step, cadence.save_every):
+                    evaluate(devices.unreplicate(state))
+            if stopping or is_wanted or _is_due(step, cadence.save_every):
                 with meter.paused():
                     snapshot = Snapshot(devices.unreplicate(state), meter.seconds)
                     _require_finite(snapshot.state, "weights", step)
-                    observer.on_snapshot(snapshot)
+                    save(snapshot)
                 saved_at = time.monotonic()
             if stopping:
                 break
@@ -96,7 +94,7 @@ def _compile(
         for view, augmenter in enumerate(recipe.augmenters)
         if augmenter.period
     ] + [(1, partial(train_step, recipe))]
-    compiled = [(period, devices.spread(step, donate_first=True)) for period, step in steps]
+    compiled = [(period, devices.pmap_step(step, donate_first=True)) for period, step in steps]
     for _, step in compiled:
         step.lower(state, batch).compile()  # Now, so that the clock never counts it.
     latest: Metrics = {}
@@ -114,9 +112,9 @@ def _compile(
 class _Meter:
     """Times training, and reads each step's metrics only once the next step is under way."""
 
-    def __init__(self, observer: Observer, seconds: float) -> None:
+    def __init__(self, on_step: OnStep, seconds: float) -> None:
         self.seconds = seconds
-        self._observer = observer
+        self._on_step = on_step
         self._pending: tuple[int, Metrics] | None = None
         self._since = time.perf_counter()
 
@@ -137,7 +135,7 @@ class _Meter:
             self.seconds += now - self._since
             self._since, self._pending = now, None
             _require_finite(metrics, "loss", step)
-            self._observer.on_step(step, metrics, self.seconds)
+            self._on_step(step, metrics, self.seconds)
 
 
 def _is_due(step: int, interval: int) -> bool:

@@ -1,4 +1,4 @@
-"""The paper's optimiser, and AdamW for fine-tuning."""
+"""The paper's optimiser and schedule, and AdamW for fine-tuning."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,39 +6,45 @@ from typing import Any
 import optax
 from flax.traverse_util import path_aware_map
 
-#: Says of a parameter's path, such as ("head0", "block2", "unit0", "conv1", "kernel"), yes or no.
-Selector = Callable[[tuple[Any, ...]], bool]
+#: From a tree of parameters to one of booleans.
+Mask = Callable[[Any], Any]
 
 
-def make_optimizer(
-    *,
-    steps: int,
-    learning_rate: float,
+def sgd(
+    learning_rate: optax.Schedule,
     momentum: float,
     weight_decay: float,
-    name: str = "sgd",
-    warmup_share: float = 0.0,
-    decay_batch_norm: bool = True,
-    clip_norm: float = 0.0,
-    classifier_factor: float = 1.0,
+    decay_mask: Mask,
+    clip_norm: float,
 ) -> optax.GradientTransformation:
-    """Nesterov SGD with coupled L2 decay, or AdamW. The rate rises, then falls on a cosine."""
-    is_decayed = _mask(lambda path: decay_batch_norm or "norm" not in str(path[-2]).lower())
-    clip = optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity()
-    warmup = int(warmup_share * steps + 1e-6)
-    rate = optax.warmup_cosine_decay_schedule(0, learning_rate, min(warmup, steps - 1), steps)
-    # A checkpoint names the optimiser's state by its place in this chain.
-    parts = {
-        "sgd": (
-            optax.add_decayed_weights(weight_decay, is_decayed),
-            clip,
-            optax.sgd(rate, momentum, nesterov=True),
-        ),
-        "adamw": (clip, optax.adamw(rate, momentum, weight_decay=weight_decay, mask=is_decayed)),
-    }[name]
-    boost = optax.masked(optax.scale(classifier_factor), _mask(lambda path: "classifier" in path))
-    return optax.chain(*parts, boost)
+    """Nesterov SGD with coupled L2 decay, which counts toward the gradient's norm."""
+    return optax.chain(
+        optax.add_decayed_weights(weight_decay, decay_mask),
+        clip(clip_norm),
+        optax.sgd(learning_rate, momentum, nesterov=True),
+    )
 
 
-def _mask(selector: Selector) -> Callable[[Any], Any]:
-    return lambda params: path_aware_map(lambda path, _: selector(path), params)
+def adamw(
+    learning_rate: optax.Schedule, momentum: float, weight_decay: float, decay_mask: Mask
+) -> optax.GradientTransformation:
+    return optax.adamw(learning_rate, momentum, weight_decay=weight_decay, mask=decay_mask)
+
+
+def cosine(learning_rate: float, steps: int, warmup_share: float) -> optax.Schedule:
+    """Rises to `learning_rate` over a share of the steps, and then falls on a cosine."""
+    warmup = min(int(warmup_share * steps + 1e-6), steps - 1)
+    return optax.warmup_cosine_decay_schedule(0, learning_rate, warmup, steps)
+
+
+def clip(norm: float) -> optax.GradientTransformation:
+    return optax.clip_by_global_norm(norm) if norm else optax.identity()
+
+
+def scale_classifier(factor: float) -> optax.GradientTransformation:
+    return optax.masked(optax.scale(factor), mask(lambda path: "classifier" in path))
+
+
+def mask(selects: Callable[[tuple[Any, ...]], bool]) -> Mask:
+    """From a test of a path, such as ("head0", "block2", "unit0", "conv1", "kernel")."""
+    return lambda params: path_aware_map(lambda path, _: selects(path), params)

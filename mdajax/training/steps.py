@@ -1,4 +1,7 @@
-"""The two steps, as pure per-device functions: one trains the network, one adapts an augmenter."""
+"""The two steps, as pure functions: one trains the network, and one adapts an augmenter.
+
+Every device runs them on the same state and batch, and draws the same views.
+"""
 
 from typing import Any, NamedTuple
 
@@ -7,10 +10,13 @@ import jax.numpy as jnp
 import optax
 
 from mdajax.augment.protocol import Labelled, Metrics
+from mdajax.errors import UserError
 from mdajax.losses import view_fit
-from mdajax.models.networks import Variables, apply_to_views
-from mdajax.training import devices
-from mdajax.training.state import Recipe, TrainState, learner, seed_keys
+from mdajax.models.networks import Variables
+from mdajax.registry import with_known
+from mdajax.training.forward import forward, target
+from mdajax.training.recipe import Recipe
+from mdajax.training.state import TrainState, seed_keys
 
 
 class Batch(NamedTuple):
@@ -24,67 +30,41 @@ class Batch(NamedTuple):
     rows: jax.Array
 
 
+class _Pass(NamedTuple):
+    """What a forward and backward pass finds. All of it can be averaged over micro-batches."""
+
+    gradients: Any
+    beta_gradient: jax.Array
+    stat_changes: Any
+    head_losses: jax.Array
+    fit: jax.Array
+    metrics: Metrics
+
+
 def train_step(recipe: Recipe, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
     """Draws one view for each augmenter and trains every head on all of them."""
     view_key, model_key, _ = _step_keys(state)
-    images, labels = draw_views(recipe, state, batch, view_key)
+    views, labels = draw_views(recipe, state, batch, view_key)
     labels = optax.smooth_labels(labels, recipe.label_smoothing)
-    totals = _accumulate(recipe, state, images, labels, model_key)
-    gradients, stat_changes, losses, fit = devices.mean(totals)
-    trained = recipe.trained(state.params)
+    found = _in_micro_batches(recipe, state, views, labels, model_key)
+
+    trained, gradients = recipe.trained(state.params), recipe.shards.mean(found.gradients)
     updates, optimizer = recipe.optimizer.update(gradients, state.optimizer, trained)
-    state = state._replace(
+    update_beta = with_known(recipe.beta.update, gradient=found.beta_gradient)
+    beta, beta_metrics = with_metrics(update_beta(found.fit, state.beta))
+    new = state._replace(
         step=state.step + 1,
         params=_merged(state.params, optax.apply_updates(trained, updates)),
-        batch_stats=optax.apply_updates(state.batch_stats, stat_changes),
+        batch_stats=optax.apply_updates(state.batch_stats, found.stat_changes),
         optimizer=optimizer,
-        beta=recipe.beta.update(fit, state.beta),
+        beta=beta,
     )
-    followed = tuple(
-        augmenter.follow(state.augmenters[k], learner(recipe, state, k, model_key))
-        for k, augmenter in enumerate(recipe.augmenters)
-    )
-    state = state._replace(augmenters=followed, average=_averaged(recipe, state))
-    return state, {"loss": losses.sum(), "head_losses": losses, "fit": fit, "beta": state.beta.beta}
+    new = new._replace(augmenters=_followed(recipe, new, model_key), average=_averaged(recipe, new))
 
-
-def draw_views(recipe: Recipe, state: TrainState, batch: Batch, key: jax.Array) -> Labelled:
-    """[N, B, H, W, 3] images and their [N, B, C] labels."""
-    views = [
-        augmenter.apply(state.augmenters[k], jax.random.fold_in(key, k), *_source(recipe, batch, k))
-        for k, augmenter in enumerate(recipe.augmenters)
-    ]
-    images, labels = map(jnp.stack, zip(*views, strict=True))
-    return images, labels
-
-
-def _accumulate(
-    recipe: Recipe, state: TrainState, images: jax.Array, labels: jax.Array, key: jax.Array
-) -> tuple[Any, Any, jax.Array, jax.Array]:
-    """Gradients, changes in batch statistics, and each head's loss and fit, over micro-batches."""
-
-    def objective(params: Any, images: jax.Array, labels: jax.Array, key: jax.Array) -> Any:
-        variables = {**state.variables, "params": _merged(state.params, params)}
-        logits, stats = apply_to_views(
-            recipe.model, variables, images, key, recipe.mode, recipe.pool_views
-        )
-        losses = recipe.loss(logits, labels, state.beta.beta)
-        return losses.sum(0).mean(), (stats, losses.mean(1), view_fit(logits, labels).mean(1))
-
-    def add(totals: Any, part: tuple[jax.Array, ...]) -> tuple[Any, None]:
-        gradients, others = jax.grad(objective, has_aux=True)(trained, *part)
-        return optax.tree.add_scale(totals, 1 / count, (gradients, *others)), None
-
-    def in_parts(views: jax.Array) -> jax.Array:
-        return views.reshape(len(views), count, -1, *views.shape[2:]).swapaxes(0, 1)
-
-    count, per_head = recipe.micro_batches, state.beta.beta
-    trained = recipe.trained(state.params)
-    zeros = optax.tree.zeros_like((trained, state.batch_stats, per_head, per_head))
-    parts = in_parts(images), in_parts(labels), jax.random.split(key, count)
-    if count == 1:  # XLA optimises the inside of a loop less well, even of one round.
-        return add(zeros, tuple(part[0] for part in parts))[0]
-    return jax.lax.scan(add, zeros, parts)[0]
+    losses = {"loss": found.head_losses.sum(), "head_losses": found.head_losses}
+    ours = {**losses, "fit": found.fit, "beta": beta.beta}
+    ours |= {"learning_rate": recipe.learning_rate(state.step)} if recipe.learning_rate else {}
+    return new, _joined(ours, found.metrics, beta_metrics, *_optimizer_metrics(optimizer))
 
 
 def adapt_step(
@@ -98,20 +78,82 @@ def adapt_step(
         augmenters[view],
         update_key,
         *_source(recipe, batch, view),
-        learner(recipe, state, view, model_key),
+        target(recipe, state.variables, state.step, view, model_key),
     )
     named = {f"view{view}/{name}": value for name, value in metrics.items()}
-    return state._replace(augmenters=tuple(augmenters)), devices.mean(named)
+    return state._replace(augmenters=tuple(augmenters)), recipe.shards.mean(named)
+
+
+def draw_views(recipe: Recipe, state: TrainState, batch: Batch, key: jax.Array) -> Labelled:
+    """[N, B, H, W, 3] images and their [N, B, C] labels."""
+    views = [
+        augmenter.apply(state.augmenters[k], jax.random.fold_in(key, k), *_source(recipe, batch, k))
+        for k, augmenter in enumerate(recipe.augmenters)
+    ]
+    images, labels = map(jnp.stack, zip(*views, strict=True))
+    return images, labels
+
+
+def _pass(
+    recipe: Recipe, state: TrainState, views: jax.Array, labels: jax.Array, key: jax.Array
+) -> _Pass:
+    def objective(params: Any, beta: jax.Array) -> Any:
+        variables = {**state.variables, "params": _merged(state.params, params)}
+        logits, changes = forward(recipe, recipe.model, variables, views, key)
+        losses, metrics = with_metrics(recipe.loss(logits, labels, beta))
+        fit = view_fit(logits, labels).mean(1)
+        return losses.sum(0).mean(), (changes, losses.mean(1), fit, metrics)
+
+    differentiate = jax.grad(objective, argnums=(0, 1), has_aux=True)
+    gradients, others = differentiate(recipe.trained(state.params), state.beta.beta)
+    return _Pass(*gradients, *others)
+
+
+def _in_micro_batches(
+    recipe: Recipe, state: TrainState, views: jax.Array, labels: jax.Array, key: jax.Array
+) -> _Pass:
+    if (count := recipe.micro_batches) == 1:
+        return _pass(recipe, state, views, labels, key)
+
+    def in_parts(x: jax.Array) -> jax.Array:
+        return x.reshape(len(x), count, -1, *x.shape[2:]).swapaxes(0, 1)
+
+    def add(total: _Pass, part: tuple[jax.Array, ...]) -> tuple[_Pass, None]:
+        return optax.tree.add_scale(total, 1 / count, _pass(recipe, state, *part)), None
+
+    parts = in_parts(views), in_parts(labels), jax.random.split(key, count)
+    shapes = jax.eval_shape(lambda: _pass(recipe, state, *(x[0] for x in parts)))
+    return jax.lax.scan(add, optax.tree.zeros_like(shapes), parts)[0]
+
+
+def _followed(recipe: Recipe, state: TrainState, key: jax.Array) -> tuple[Any, ...]:
+    return tuple(
+        augmenter.follow(state.augmenters[k], target(recipe, state.variables, state.step, k, key))
+        for k, augmenter in enumerate(recipe.augmenters)
+    )
 
 
 def _averaged(recipe: Recipe, state: TrainState) -> Variables | None:
-    if state.average is None:
-        return None
     # The warm-up keeps a short run's average from being mostly its random start.
     decay = jnp.minimum(recipe.average_decay, state.step / (state.step + 9))
-    return jax.tree.map(
-        lambda old, new: old + (1 - decay) * (new - old), state.average, state.variables
-    )
+    return state.average and optax.incremental_update(state.variables, state.average, 1 - decay)  # type: ignore[return-value]
+
+
+def with_metrics(output: Any) -> tuple[Any, Metrics]:
+    """A loss or a beta rule may return `value, metrics` in place of its value."""
+    value, metrics = output if type(output) is tuple else (output, {})
+    return value, {name: jnp.asarray(x, jnp.float32) for name, x in metrics.items()}
+
+
+def _optimizer_metrics(state: optax.OptState) -> list[Metrics]:
+    return [metrics for _, metrics in optax.tree.get_all_with_path(state, "metrics")]
+
+
+def _joined(*groups: Any) -> Metrics:
+    names = ["step", "head_accuracies", *(name for group in groups for name in group)]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UserError(f"Two parts log a metric named {twice[0]!r}. Rename yours.")
+    return {name: jnp.asarray(value) for group in groups for name, value in group.items()}
 
 
 def _merged(params: Any, trained: Any) -> Any:
@@ -120,7 +162,7 @@ def _merged(params: Any, trained: Any) -> Any:
 
 def _step_keys(state: TrainState) -> jax.Array:
     *_, key = seed_keys(state.seed)
-    return jax.random.split(devices.own_key(jax.random.fold_in(key, state.step)), 3)
+    return jax.random.split(jax.random.fold_in(jax.random.fold_in(key, state.step), 0), 3)
 
 
 def _source(recipe: Recipe, batch: Batch, view: int) -> Labelled:

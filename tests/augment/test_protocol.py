@@ -19,9 +19,9 @@ def applied(augmenter):
 
 def rememberer(period):
     return Augmenter(
-        init=lambda key, images, labels, learner: jnp.zeros(()),
+        init=lambda key, images, labels, target: jnp.zeros(()),
         apply=lambda state, key, images, labels: (images, labels),
-        update=lambda state, key, images, labels, learner: (images.mean(), {"seen": images.mean()}),
+        update=lambda state, key, images, labels, target: (images.mean(), {"seen": images.mean()}),
         period=period,
     )
 

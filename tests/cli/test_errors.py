@@ -32,11 +32,11 @@ def _leave_this_process_alone(monkeypatch, tmp_path):
         ("--config.optimizer.learning_rate=nan", "optimizer.learning_rate"),
         ("--config.optimizer.learning_rate=inf", "optimizer.learning_rate"),
         ("--config.batch_size=big", "batch_size must be a whole number"),
-        ("--config.batch_size=10", "multiple of 4"),
-        ("--config.batch_size=4", "at least 8"),
+        ("--config.loss.name=multi", "Did you mean 'multi_da'"),
+        ("--config.model.pretrained=resnet18", "from scratch"),
         ("--config.batch_size=104", "more than the 100 training examples"),
         ("--config.steps=0 --config.epochs=0.1", "gives 0 steps"),
-        ("--config.micro_batches=3", "multiple of 12"),
+        ("--config.micro_batches=3", "multiple of micro_batches=3"),
         ("--config.data.name=folder", "at least two folders"),
         ("--config.data.name=imagenet2012", "train/CLASS/"),
         ("--config.data.name=tiny_imagenet", "wnids.txt"),
@@ -74,7 +74,7 @@ def test_help_lists_commands_and_fields(capsys):
     assert "train" in capsys.readouterr().out
     with pytest.raises(SystemExit, match="0"):
         commands.main(["train", "--help"])
-    assert "--config.beta.schedule adaptive|fixed|linear" in capsys.readouterr().out
+    assert "--config.loss.teacher own|ensemble" in capsys.readouterr().out
 
 
 def test_the_cache_keeps_the_newest_programs_within_its_limit(tmp_path):

@@ -59,7 +59,9 @@ def test_a_run_introduces_itself_and_prints_nothing_but_its_bar(unbroken):
     assert all(re.fullmatch(bar, line) for line in outcome.stderr.strip("\n").splitlines())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGHUP, signal.SIGKILL]
+)
 def test_a_stopped_run_ends_with_the_same_weights(command, unbroken, tmp_path, number):
     arguments = *command, f"--workdir={tmp_path}", "--config.checkpoint_every_steps=7"
     process, errors = stop_midway(arguments, tmp_path, number)
@@ -74,6 +76,7 @@ def test_a_stopped_run_ends_with_the_same_weights(command, unbroken, tmp_path, n
     assert curves(tmp_path) == curves(unbroken[1])
 
 
+@pytest.mark.slow
 def test_a_live_run_is_not_disturbed_by_a_second(command, tmp_path):
     process = start_python(*command, f"--workdir={tmp_path}")
     try:
@@ -90,6 +93,7 @@ def test_a_live_run_is_not_disturbed_by_a_second(command, tmp_path):
         process.communicate()
 
 
+@pytest.mark.slow
 def test_a_diverging_run_fails_with_advice(command, tmp_path):
     outcome = run_python(*command, f"--workdir={tmp_path}", "--config.optimizer.learning_rate=1e30")
     assert outcome.returncode == 1
@@ -117,19 +121,14 @@ def test_the_quickstart_reaches_eighty_percent(tmp_path):
 
 
 @pytest.mark.slow
-def test_lanes_change_a_run_by_rounding_only(cifar_dir, tmp_path):
-    program = (
-        "import os, sys; del os.environ['JAX_NUM_CPU_DEVICES'];"
-        "from mdajax import lanes; lanes.split_cpu(int(sys.argv.pop(1)));"
-        "from mdajax.cli.commands import main; sys.exit(main(sys.argv[1:]))"
-    )
+def test_the_number_of_devices_changes_a_run_by_rounding_only(cifar_dir, tmp_path):
     settings = {"augmentations": "mixup,teachaugment", "steps": 2, "model.shared_blocks": 3}
     settings |= {"batch_size": 10}
     settings |= {"teachaugment.n_inner": 1, "teachaugment.snapshot_share": 1e-9}  # Step 2 replays.
     flags, models = small_flags(cifar_dir, settings), []
-    for lanes in 1, 3:  # Which divides neither the batch nor an image.
-        folder = tmp_path / str(lanes)
-        outcome = run_python("-c", program, lanes, "train", *flags, f"--workdir={folder}")
+    for count in 1, 3:  # Which divides neither the batch nor an image.
+        folder = tmp_path / str(count)
+        outcome = run_python("-m", "mdajax.main", *flags, f"--workdir={folder}", devices=count)
         assert outcome.returncode == 0, outcome.stderr
         first, second, _ = read_metrics(folder)
         terms = {name: value for name, value in second.items() if name.startswith("view1/")}

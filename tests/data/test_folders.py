@@ -1,4 +1,3 @@
-import io
 import os
 import shutil
 from pathlib import Path
@@ -13,7 +12,6 @@ from mdajax import UserError
 from mdajax.data import inspection
 from mdajax.data.dataset import Dataset, Examples
 from mdajax.data.folders import load_folder
-from mdajax.data.pictures import decode
 from mdajax.data.splits import hold_out
 from tests.support import folder_state, landscape, write_photos
 
@@ -60,7 +58,7 @@ def test_a_class_may_be_called_train(tmp_path):
     assert load_folder(write_photos(tmp_path, {"bus": 1, "train": 1})).num_classes == 2
 
 
-@pytest.mark.parametrize(("size", "expected"), [((20, 30), (20, 30)), ((200, 200), None)])
+@pytest.mark.parametrize(("size", "expected"), [((20, 30), (20, 30)), ((128, 128), None)])
 def test_only_small_images_of_one_size_are_trained_on_whole(tmp_path, size, expected):
     assert load_folder(write_photos(tmp_path, {"a": 2, "b": 2}, size=size)).size == expected
 
@@ -156,11 +154,9 @@ def test_tiny_classes_still_give_validation_data_or_say_why_not(tmp_path):
         hold_out(load_folder(write_photos(tmp_path / "one", {"cat": 1, "dog": 1})), 0.1, 0)
 
 
-def test_photos_are_decoded_only_once(tmp_path):
-    photos = load_folder(
-        write_photos(tmp_path / "p", {"a": 2, "b": 2}, size=(300, 420)), min_side=140
-    ).train
-    expected = decode(io.BytesIO((tmp_path / "p/b/b_1.JPEG").read_bytes()), 140)
+def test_a_photo_is_decoded_only_once_for_training(tmp_path):
+    photos = load_folder(write_photos(tmp_path / "p", {"a": 2, "b": 2}, size=(300, 420))).train
+    expected = photos.picture(3, 140)
     shutil.rmtree(tmp_path / "p")
     np.testing.assert_array_equal(photos.picture(3, 140), expected)
     assert expected.size == (210, 150)

@@ -7,7 +7,6 @@ from mdajax.data.crops import CropSpec
 from mdajax.data.dataset import Examples
 from mdajax.evaluation.accuracy import evaluator
 from mdajax.evaluation.scores import accuracy_interval, headline, scores
-from mdajax.training import devices
 from tests.support import coloured_images, tiny_model
 
 
@@ -20,7 +19,7 @@ def test_every_example_counts_once_for_every_head(batch_size):
     labels = predictions[0].copy()
     labels[-7:] = (labels[-7:] + 1) % 4
     evaluate = evaluator(model, batch_size)
-    answers = evaluate(devices.replicate(variables), Examples(images, labels), CropSpec((8, 8)))
+    answers = evaluate(variables, Examples(images, labels), CropSpec((8, 8)))
     assert answers.head_accuracies == [96 / 103, (predictions[1] == labels).mean()]
     ensemble = jax.nn.softmax(model.apply(variables, images / 255)).mean(0)
     assert answers.ensemble_accuracy == np.mean(np.argmax(np.array(ensemble), -1) == labels)

@@ -6,11 +6,11 @@ import shutil
 import numpy as np
 import pytest
 
+from mdajax import register_backbone
 from mdajax.cli import commands
 from mdajax.data.crops import CropSpec
 from mdajax.evaluation.corruptions import ALEXNET_ERRORS, PAPERS_13, USUAL_15
 from mdajax.inference.saved_model import SavedModel, save_model
-from mdajax.models import backbones
 from mdajax.models.layers import Block, Classifier
 from mdajax.models.networks import Normalization
 from tests.support import write_photos
@@ -21,7 +21,7 @@ CLASSES = "red", "green", "blue"
 @pytest.fixture
 def evaluate(tmp_path, monkeypatch, capsys):
     stages = (lambda name: Block((), name=name)), (lambda name: Classifier(3, name=name))
-    monkeypatch.setitem(backbones.BACKBONES.own, "colours", lambda num_classes: stages)
+    register_backbone("colours", lambda num_classes: stages)
     monkeypatch.setattr(commands, "prepare_process", lambda: None)
     linear = {"kernel": np.eye(3, dtype=np.float32), "bias": np.zeros(3, np.float32)}
     variables = {"params": {"classifier": {"linear": linear}}}

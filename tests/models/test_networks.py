@@ -7,18 +7,16 @@ import numpy as np
 import pytest
 
 from mdajax import UserError
-from mdajax.models import backbones
-from mdajax.models.backbones import find_backbone
+from mdajax.backbones import BACKBONES, find_backbone
 from mdajax.models.layers import Mode
 from mdajax.models.networks import (
     MultiHead,
     Network,
     Normalization,
-    apply_to_views,
     count_parameters,
     plain_network,
 )
-from tests.support import tiny_model
+from tests.support import random_model, tiny_model
 
 KEY = jax.random.key(0)
 AS_IS = Normalization((0,) * 3, (1,) * 3)
@@ -46,7 +44,7 @@ def parameters(model):
     ],
 )
 def test_a_backbone_has_its_reference_parameter_count(name, classes, expected):
-    assert parameters(Network(find_backbone(name)(classes), AS_IS)) == expected
+    assert parameters(Network(find_backbone(name).stages(classes), AS_IS)) == expected
 
 
 @pytest.mark.parametrize(
@@ -60,24 +58,28 @@ def test_a_backbone_has_its_reference_parameter_count(name, classes, expected):
     ],
 )
 def test_blocks_are_shared_as_the_paper_counts_them(name, shared_blocks, expected):
-    assert parameters(MultiHead(find_backbone(name)(100), AS_IS, 3, shared_blocks)) == expected
+    assert (
+        parameters(MultiHead(find_backbone(name).stages(100), AS_IS, 3, shared_blocks)) == expected
+    )
 
 
 def test_resnet_rs_splits_as_the_paper_splits_it():
-    assert parameters(MultiHead(find_backbone("resnet_rs50")(1000), AS_IS, 3, 3)) == 82_317_656
+    assert (
+        parameters(MultiHead(find_backbone("resnet_rs50").stages(1000), AS_IS, 3, 3)) == 82_317_656
+    )
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", backbones._SHIPPED)
+@pytest.mark.parametrize("name", [name for name, part in BACKBONES.items() if part.is_shipped])
 def test_every_backbone_splits_at_every_block_on_odd_sizes(name):
-    stages, views = find_backbone(name)(7), jnp.zeros((2, 3, 37, 50, 3))
+    stages, views = find_backbone(name).stages(7), jnp.zeros((2, 3, 37, 50, 3))
     whole = parameters(Network(stages, AS_IS))
     counts = []
     for shared_blocks in range(-1, len(stages) - 1):
         model = MultiHead(stages, AS_IS, 2, shared_blocks, jnp.bfloat16)
         variables = jax.eval_shape(model.init, KEY, views[0])
-        logits, _ = jax.eval_shape(partial(apply_to_views, model), variables, views, KEY)
-        assert logits.shape == (2, 2, 3, 7)
+        train = partial(model.apply, mode=Mode(True), mutable="batch_stats")
+        assert jax.eval_shape(train, variables, views[0])[0].shape == (2, 3, 7)
         assert count_parameters(plain_network(model, variables, 1)[1]["params"]) == whole
         counts.append(count_parameters(variables["params"]))
     assert counts[0] == 2 * whole
@@ -101,20 +103,20 @@ def test_a_plain_network_computes_its_head_and_heads_differ(shared_blocks):
         assert not np.allclose(logits[head], logits[head - 1])
 
 
-def test_views_share_their_batch_statistics_as_one_big_batch_would():
-    model = tiny_model(2)
-    variables = model.lazy_init(KEY, VIEWS[0])
-    logits, changes = apply_to_views(model, variables, VIEWS, KEY)
-    stats = jax.tree.map(np.add, variables["batch_stats"], changes)
-    joined, new = model.apply(variables, np.concatenate(VIEWS), Mode(True), mutable="batch_stats")
-    chex.assert_trees_all_close(
-        (logits, stats), (joined.reshape(2, 3, 2, -1), new["batch_stats"]), atol=1e-5
-    )
+def test_a_shipped_backbone_can_be_mapped_and_differentiated_forward_and_twice():
+    model = random_model("wrn10_1")
 
+    def loss(images):
+        logits, _ = model.network.apply(model.variables, images, Mode(True), mutable="batch_stats")
+        return jnp.sin(logits).sum()
 
-def test_unpooled_views_are_normalised_each_on_its_own():
-    model = tiny_model(2)
-    variables = model.lazy_init(KEY, VIEWS[0])
-    logits, _ = apply_to_views(model, variables, VIEWS, KEY, pool_views=False)
-    alone, _ = model.apply(variables, VIEWS[1], Mode(True), mutable="batch_stats")
-    np.testing.assert_allclose(logits[:, 1], alone, atol=1e-5)
+    @jax.jit
+    @jax.vmap
+    def both_ways(x):
+        slope, curvature = jax.jvp(jax.grad(loss), (x,), (x**2,))
+        backward = jax.grad(lambda y: jnp.vdot(jax.grad(loss)(y), x**2))(x)
+        return (jax.jvp(loss, (x,), (x**2,))[1], curvature), (jnp.vdot(slope, x**2), backward)
+
+    forward, backward = both_ways(VIEWS)
+    assert np.abs(forward[1]).max() > 1e-3
+    chex.assert_trees_all_close(forward, backward, atol=1e-4)

@@ -11,10 +11,11 @@ import pytest
 import safetensors.numpy
 
 from mdajax import UserError, default_config, load_config
-from mdajax.models.pretrained import pretrained_variables
 from mdajax.runs.build import build_experiment
 from mdajax.training.state import initial_state
-from tests.support import ROOT, write_photos
+from tests.support import ROOT, pretrained_variables, write_photos
+
+pytestmark = pytest.mark.slow
 
 #: The first 40 logits that timm 1.0 gave for `pattern`, by weights and side.
 TIMM_LOGITS = json.loads((ROOT / "tests/fixtures/timm_logits.json").read_text())
@@ -40,7 +41,7 @@ def test_a_thousand_classes_of_ones_own_get_a_new_classifier(thousand_classes, t
     assert "classifier" not in build_experiment(config).recipe.pretrained["params"]
 
 
-@pytest.mark.parametrize("name", ["resnet18", pytest.param("resnet50", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_every_head_starts_with_timms_logits(name, thousand_classes):
     config = default_config()
     config.data.name, config.data.dir = "folder", str(thousand_classes)
@@ -67,7 +68,6 @@ def test_wrong_weights_are_refused_with_the_cause(tmp_path):
     (tmp_path / "pickled.pth").write_bytes(b"\x80\x02}q\x00.")
     for source, architecture, message in [
         (path, "resnet50", "resnet50.a1_in1k"),
-        (path, "wrn28_2", "from scratch"),
         (tmp_path / "deeper", "resnet18", "layer1.2.conv1"),
         (tmp_path / "pickled.pth", "resnet18", "must be a safetensors file"),
         ("missing.safetensors", "resnet18", "neither a file"),

@@ -80,14 +80,14 @@ def test_the_imagenet_recipe_drops_out_for_every_method_but_multi_da(tmp_path, m
     config.data.dir, config.batch_size, config.method = str(tmp_path), 8, method
     experiment = build_experiment(config)
     assert (experiment.recipe.dropout, experiment.recipe.label_smoothing) == (dropout, 0.1)
-    assert (experiment.framing.size, experiment.config.crop.padding) == ((160, 160), 0)
+    assert (experiment.crop.size, experiment.config.crop.padding) == ((160, 160), 0)
     assert experiment.watched_split == "test"
 
 
 @pytest.mark.parametrize(("reduction", "terms"), [("sum", 9), ("mean_over_views", 3), ("mean", 1)])
 def test_the_reduction_scales_the_loss(cifar_dir, reduction, terms):
     recipe = build_experiment(small_config(cifar_dir, {"loss.reduction": reduction})).recipe
-    losses = recipe.loss(np.zeros((3, 3, 1, 2), "f4"), np.full((3, 1, 2), 0.5), np.zeros(3))
+    losses, _ = recipe.loss(np.zeros((3, 3, 1, 2), "f4"), np.full((3, 1, 2), 0.5), np.zeros(3))
     assert losses.sum() == pytest.approx(terms * np.log(2))
 
 

@@ -10,12 +10,15 @@ import pytest
 
 import mdajax
 from mdajax import UserError, notebook
+from mdajax.backbones import BACKBONES
 from mdajax.cli.commands import main
-from mdajax.models.backbones import BACKBONES
-from tests.support import ROOT
+from mdajax.runs.build import build_experiment
+from mdajax.runs.placement import placed_recipe
+from tests.support import DEVICES, ROOT
 
 EXAMPLE = ROOT / "examples/own_parts.py"
 PARTS = runpy.run_path(str(EXAMPLE))
+ZEROS = nn.initializers.zeros
 IMAGES, LABELS = PARTS["stripes"](128, 1)
 
 
@@ -42,7 +45,7 @@ def test_the_example_learns_and_reports_the_average_and_the_ensemble(run):
 
 def test_its_model_opens_and_exports_only_when_given_the_backbone(run, monkeypatch, tmp_path):
     folder, result = run
-    monkeypatch.setattr(BACKBONES, "own", {})
+    monkeypatch.delitem(BACKBONES._parts, "small_net")
     with pytest.raises(UserError, match=r"'small_net'.*Pass it in"):
         mdajax.load_model(folder / "model")
     with pytest.raises(UserError, match="do not fit the backbone"):
@@ -64,6 +67,9 @@ def test_changed_code_is_a_different_experiment(run):
     before = default_folder()
     mdajax.register_augmentation("noise", partial(PARTS["add_noise"], strength=0.2))
     assert default_folder() != before
+    with pytest.raises(UserError, match=r"noise\.strength is 0\.1, not 0\.2"):
+        mdajax.train_and_evaluate(config, folder)
+    mdajax.register_augmentation("noise", lambda key, images, labels: (1 - images, labels))
     with pytest.raises(UserError, match="noise has other code"):
         mdajax.train_and_evaluate(config, folder)
 
@@ -81,6 +87,32 @@ def test_flaxs_own_layers_and_grey_floats_train_too(tmp_path):
     config.augmentations, config.steps = "none,noise", 60
     result = mdajax.train_and_evaluate(config, tmp_path)
     assert (result["split"], result["accuracy"] > 0.9) == ("validation", True)
+
+
+@pytest.mark.parametrize(
+    ("layer", "batch_size", "is_split"),
+    [
+        (lambda x, mode: mdajax.layers.BatchNorm()(x, mode), 7, True),
+        (lambda x, mode: nn.BatchNorm(not mode.training, axis_name=mode.pooled_axes)(x), 8, True),
+        (lambda x, mode: nn.BatchNorm(not mode.training, axis_name=mode.pooled_axes)(x), 7, False),
+        (lambda x, mode: x + nn.BatchNorm(not mode.training, scale_init=ZEROS)(x), 8, False),
+        (lambda x, mode: nn.Dropout(1e-6, deterministic=not mode.training)(x), 8, False),
+        (lambda x, mode: x - x.mean(0), 8, False),
+    ],
+    ids=["ours", "named_axes", "padded", "plain", "dropout", "by_hand"],
+)
+def test_a_backbone_is_split_among_devices_only_if_that_changes_nothing(
+    layer, batch_size, is_split
+):
+    class Stem(nn.Module):
+        @nn.compact
+        def __call__(self, x, mode):
+            return nn.relu(layer(x, mode))
+
+    config = mdajax.load_config(EXAMPLE)
+    mdajax.register_backbone("small_net", lambda n: (Stem, partial(mdajax.layers.Classifier, n)))
+    config.batch_size = batch_size
+    assert placed_recipe(build_experiment(config)).shards.count == (DEVICES if is_split else 1)
 
 
 def test_a_part_that_gives_the_wrong_shapes_is_named_before_anything_is_written(tmp_path):

@@ -11,10 +11,9 @@ from PIL import Image
 
 import mdajax
 from mdajax.cli.commands import main
-from mdajax.models.pretrained import pretrained_variables
 from mdajax.reporting.grids import is_our_png
 from mdajax.runs.build import build_experiment
-from tests.support import folder_state, landscape, write_photos
+from tests.support import folder_state, landscape, pretrained_variables, write_photos
 
 
 def untrained_config(photos, **changes):
@@ -61,8 +60,8 @@ def test_validation_data_is_held_out_only_where_there_is_none(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "batch_size", "steps"),
     [
-        ({}, 12, 60),
-        ({"view_budget": 140}, 12, 10),
+        ({}, 14, 60),
+        ({"view_budget": 140}, 14, 10),
         ({"epochs": 1, "augmentations": "none,none,none"}, 4, 1),
     ],
 )

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from mdajax import UserError, load_model, notebook, train_and_evaluate
+from mdajax import UserError, export_model, load_model, notebook, train_and_evaluate
 from mdajax.data.sources import load_dataset
 from mdajax.runs import folder as run_folder
 from mdajax.runs import identity, memory
@@ -12,12 +12,15 @@ from mdajax.runs.build import build_experiment
 from tests.support import DEVICES, folder_state, small_config
 
 SETTINGS = {"selection.head": 1, "eval_every_steps": 20, "steps": 60}
+CALLED = []
 
 
 @pytest.fixture(scope="module")
 def finished(cifar_dir, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("run")
-    return folder, train_and_evaluate(small_config(cifar_dir, SETTINGS), folder)
+    folder, callbacks = tmp_path_factory.mktemp("run"), [lambda *row: CALLED.append(row)]
+    return folder, train_and_evaluate(
+        small_config(cifar_dir, SETTINGS), folder, callbacks=callbacks
+    )
 
 
 def description(cifar_dir, changes=()):
@@ -39,6 +42,7 @@ def test_a_run_learns_and_writes_its_folder(finished):
     rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     assert [row["step"] for row in rows if "loss" in row] == [1, *range(5, 61, 5)]
     assert [row["step"] for row in rows if "head_accuracies" in row] == [20, 40, 60]
+    assert [{"step": step, **metrics} for step, metrics in CALLED] == rows
 
 
 def test_the_saved_model_scores_what_the_result_says(finished, cifar_dir):
@@ -88,7 +92,7 @@ def test_test_labels_decide_nothing_but_do_make_other_data(finished, cifar_dir, 
 
 
 def test_a_folder_in_use_is_refused_and_untouched(cifar_dir, tmp_path):
-    with run_folder.claim(tmp_path, description(cifar_dir), bool):
+    with run_folder.Claim(tmp_path, description(cifar_dir)).held():
         before = folder_state(tmp_path)
         with pytest.raises(UserError, match="still going"):
             train_and_evaluate(small_config(cifar_dir), tmp_path)
@@ -111,6 +115,7 @@ def test_the_default_folder_changes_exactly_with_the_experiment(cifar_dir):
     assert folder().parent.name == "runs"
     assert folder() == folder({"data.dir": str(cifar_dir.parent), "log_every_steps": 3})
     assert folder() == folder({"augmentations": "randaugment, mixup, cutmix", "epochs": 2})
+    assert folder() == folder({"augmix.width": 2})
     assert len({folder(), folder({"seed": 1}), folder({"mixup.alpha": 0.5})}) == 3
 
 
@@ -166,3 +171,19 @@ def test_what_cannot_fit_is_refused_with_the_setting(
     with pytest.raises(UserError, match=advice):
         train_and_evaluate(small_config(cifar_dir, changes), tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_any_head_and_the_ensemble_score_what_the_result_says(finished, cifar_dir, tmp_path):
+    (folder, result), test = finished, load_dataset("cifar10", str(cifar_dir)).splits["test"]
+    logits = {h: load_model(folder, head=h)(test.images / 255) for h in (0, "cutmix", "ensemble")}
+    first, _, last = result["head_accuracies"]
+    accuracies = [np.mean(np.argmax(own, 1) == test.labels) for own in logits.values()]
+    assert accuracies == [first, last, result["ensemble_accuracy"]]
+    assert not np.allclose(logits[0], logits["cutmix"], atol=1e-3)
+    assert (
+        export_model(load_model(folder / "model", head="ensemble"), tmp_path / "m", "onnx") < 1e-3
+    )
+    with pytest.raises(UserError, match="Unknown head '3'"):
+        load_model(folder, head=3)
+    with pytest.raises(UserError, match="one head alone"):
+        load_model(shutil.copytree(folder / "model", tmp_path / "copied"), head=0)

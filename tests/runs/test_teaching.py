@@ -22,6 +22,7 @@ def teacher(cifar_dir, tmp_path_factory):
     return str(folder / "model")
 
 
+@pytest.mark.slow
 def test_a_run_under_a_pretrained_teacher_logs_its_terms_and_draws(cifar_dir, teacher, tmp_path):
     settings = ALONE | {"teachaugment.teacher": teacher, "steps": 10, "eval_every_steps": 5}
     config = small_config(cifar_dir, settings)
@@ -39,7 +40,7 @@ def test_a_run_under_a_pretrained_teacher_logs_its_terms_and_draws(cifar_dir, te
 
 def test_a_teacher_of_other_classes_is_refused(cifar_dir, teacher):
     settings = ALONE | {"teachaugment.teacher": teacher, "data.name": "fashion_mini"}
-    with pytest.raises(UserError, match=r"10 classes \(class 0.*T-shirt"):
+    with pytest.raises(UserError, match=r"class 0.*T-shirt"):
         build_experiment(small_config(cifar_dir, settings))
 
 

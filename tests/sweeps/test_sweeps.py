@@ -8,9 +8,9 @@ import pytest
 
 from mdajax import load_config, notebook
 from mdajax.cli import commands
-from mdajax.config.settings import SETTINGS, from_fields, to_fields
+from mdajax.config.fields import from_fields, to_fields
 from mdajax.runs.build import build_experiment
-from mdajax.runs.folder import claim
+from mdajax.runs.folder import Claim
 from mdajax.runs.identity import describe
 from mdajax.sweeps import runner, tables
 from mdajax.sweeps.jobs import Job, plan_sweep
@@ -55,7 +55,7 @@ def test_plans_share_their_common_runs():
 def test_table1s_last_row_is_the_tiny_imagenet_config():
     (job,) = jobs_of("table1", rows=["tiny*"], columns=["multi_da"], seeds=[0])
     shipped = to_fields(load_config("tiny_imagenet"))
-    assert all(job.fields[k] == v for k, v in shipped.items() if not SETTINGS[k].incidental)
+    assert all(job.fields[k] == v for k, v in shipped.items() if k != "eval_every_steps")
 
 
 def test_each_published_mce_is_the_mean_of_its_column():
@@ -125,6 +125,9 @@ def test_tables_hold_the_statistics_the_labels_and_the_failures(sweep, tmp_path,
         ("--plan=table4 --shard=4/4", "INDEX/COUNT"),
         ("--plan=table4 --seeds=a", "whole numbers"),
         ("--plan=table4 --budget=0", "--budget"),
+        ("--vary=epochs=1,2", "needs --config"),
+        ("--config=cifar --vary=epoch=1,2", "Did you mean 'epochs'"),
+        ("--config=cifar --vary=epochs=1,2 --config.epochs=3", "varies epochs"),
         ("--plan=table3", "--corruptions"),
     ],
 )
@@ -190,7 +193,7 @@ def test_a_job_is_the_run_that_any_interface_finds_until_its_photos_change(tmp_p
     first = job()
     assert first.fields["augmentations"] == "trivial_augment,mixup,cutmix"
     config = from_fields(first.fields)
-    with claim(first.folder, describe(build_experiment(config)), bool):
+    with Claim(first.folder, describe(build_experiment(config))).held():
         assert job().folder == first.folder
         assert notebook.workdir_for(config) == first.folder.absolute()
     write_photos(tmp_path / "photos", {"a": 1}, seed=1)
@@ -203,3 +206,10 @@ def test_tables_replace_only_tables_and_keep_settings_as_text(sweep, tmp_path):
     assert (sweep(*flags)[0], (tmp_path / "table4.md").read_text()) == (2, "# My notes")
     assert (sweep(*flags, "--force")[0], sweep(*flags)[0]) == (0, 0)
     assert "`` model.pretrained=`<b> <i> ``" in (tmp_path / "table4.md").read_text()
+
+
+def test_varying_fields_gives_a_job_for_every_combination(sweep):
+    varied = "--vary=epochs=5,900", "--vary=augmentations=mixup,mixup+cutmix"
+    _, *jobs = sweep("--config=cifar", *varied, "--seeds=0", "--dry-run")[1].splitlines()
+    assert len(set(jobs)) == 4
+    assert {"--config.epochs=900.0", "--config.augmentations=mixup,cutmix"} < {*jobs[-1].split()}

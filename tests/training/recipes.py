@@ -12,12 +12,12 @@ from mdajax import adaptive_beta, augment
 from mdajax.data.crops import CropSpec
 from mdajax.data.dataset import Examples
 from mdajax.data.order import Order
-from mdajax.training import devices
+from mdajax.shards import Shards
+from mdajax.training import devices, optimizers
 from mdajax.training.feed import training_batches
-from mdajax.training.optimizers import make_optimizer
-from mdajax.training.state import Recipe
+from mdajax.training.recipe import Recipe
 from mdajax.training.steps import Batch, train_step
-from tests.support import coloured_images, tiny_model
+from tests.support import DEVICES, coloured_images, tiny_model
 
 SIZE = 8, 12
 EXAMPLES = Examples(*coloured_images(33, 4, seed=0, size=SIZE))
@@ -28,7 +28,7 @@ def unchanged(key, images, labels):
 
 
 def recipe_of(*augments, **changes):
-    optimizer = make_optimizer(steps=10, learning_rate=0.1, momentum=0.9, weight_decay=0.01)
+    optimizer = optimizers.sgd(optimizers.cosine(0.1, 10, 0), 0.9, 0.01, None, 0)
     augmenters = tuple(map(augment.lift, augments))
     recipe = Recipe(tiny_model(len(augments)), augmenters, optimizer, adaptive_beta(), 4)
     return dataclasses.replace(recipe, **changes)
@@ -37,34 +37,38 @@ def recipe_of(*augments, **changes):
 def adversarial_tint(period):
     """A learned augmenter: it shifts the colours so as to raise its head's loss."""
 
-    def update(state, key, images, labels, learner):
+    def update(state, key, images, labels, target):
         def loss(tint):
-            logits = learner.logits(learner.params, images + tint * images**2)
+            logits = target.logits(target.params, images + tint * images**2)
             return optax.softmax_cross_entropy(logits, labels).mean()
 
         value, gradient = jax.value_and_grad(loss)(state["tint"])
-        tint = state["tint"] + learner.device_mean(gradient)
+        tint = state["tint"] + target.device_mean(gradient)
         return {"tint": tint, "updates": state["updates"] + 1}, {"loss": value}
 
     return augment.Augmenter(
-        init=lambda key, images, labels, learner: {"tint": jnp.zeros(3), "updates": jnp.int32(0)},
+        init=lambda key, images, labels, target: {"tint": jnp.zeros(3), "updates": jnp.int32(0)},
         apply=lambda state, key, images, labels: (images + state["tint"] * images**2, labels),
         update=update,
         period=period,
     )
 
 
-def stepper(recipe, count, step=train_step):
-    """Runs a step on the first `count` devices, on the first 16 examples."""
-    compiled = jax.pmap(partial(step, recipe), devices.AXIS, in_axes=(None, Batch(None, None, 0)))
-    rows = np.arange(16).reshape(count, -1, 1).repeat(len(recipe.augmenters), -1)
+def on_devices(recipe, count=DEVICES):
+    return dataclasses.replace(recipe, shards=Shards((devices.AXIS,), count))
+
+
+def stepper(recipe, count, step=train_step, size=16):
+    """Runs a step on the first `count` devices, on the first `size` examples."""
+    compiled = devices.pmap_step(partial(step, on_devices(recipe, count)))
+    rows = np.arange(size)[:, None].repeat(len(recipe.augmenters), -1)
     batch = Batch(EXAMPLES.images, EXAMPLES.labels, rows)
-    return lambda state: jax.device_get(compiled(jax.device_get(state), batch))
+    return lambda state: jax.device_get(compiled(*devices.replicate((state, batch), count)))
 
 
 def batches_for(recipe, start=0):
     order = Order(EXAMPLES.labels, 8, 0, [0] * len(recipe.augmenters))
-    return training_batches(EXAMPLES, CropSpec(SIZE), order, range(start, 99))
+    return training_batches(EXAMPLES, CropSpec(SIZE), order, range(start, 99), DEVICES)
 
 
 def first(tree):

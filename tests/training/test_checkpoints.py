@@ -8,8 +8,7 @@ import pytest
 
 from mdajax import UserError
 from mdajax.training import checkpoints
-from mdajax.training.checkpoints import Snapshot
-from mdajax.training.state import initial_state
+from mdajax.training.state import Snapshot, initial_state
 from tests.support import tiny_model
 from tests.training.recipes import SIZE, recipe_of, unchanged
 

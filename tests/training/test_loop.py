@@ -12,7 +12,14 @@ from mdajax.errors import Interrupted, RunFailed
 from mdajax.training import checkpoints
 from mdajax.training.loop import Cadence, train
 from mdajax.training.state import initial_state
-from tests.training.recipes import SIZE, adversarial_tint, batches_for, recipe_of, unchanged
+from tests.training.recipes import (
+    SIZE,
+    adversarial_tint,
+    batches_for,
+    on_devices,
+    recipe_of,
+    unchanged,
+)
 
 
 class Recorder:
@@ -24,15 +31,16 @@ class Recorder:
         if step == self.signal_at:
             os.kill(os.getpid(), signal.SIGTERM)
 
-    def on_evaluation(self, step, state):
-        self.evaluations.append(step)
+    def evaluate(self, state):
+        self.evaluations.append(state.step)
 
 
 def run(recipe, folder, cadence, observer=None):
     start = checkpoints.restore(folder, initial_state(recipe, 0, SIZE))
     observer = observer or Recorder()
-    observer.on_snapshot = partial(checkpoints.save, folder)
-    return train(recipe, start, batches_for(recipe, int(start.state.step)), cadence, observer).state
+    batches, save = batches_for(recipe, int(start.state.step)), partial(checkpoints.save, folder)
+    hooks = {"on_step": observer.on_step, "evaluate": observer.evaluate, "save": save}
+    return train(on_devices(recipe), start, batches, cadence, **hooks).state
 
 
 def saved_steps(folder):

@@ -2,9 +2,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mdajax.training.optimizers import make_optimizer
+from mdajax.config.fields import from_fields
+from mdajax.runs.build import build_experiment
 
 PARAMS = {"norm1": {"scale": jnp.ones(())}, "linear": {"bias": jnp.ones(())}}
+
+
+def make_optimizer(steps, **options):
+    fields = {f"optimizer.{name}": value for name, value in options.items()}
+    config = from_fields({"data.name": "fashion_mini", "steps": steps, **fields})
+    return build_experiment(config).recipe.optimizer
 
 
 def decay_steps(**options):

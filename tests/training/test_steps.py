@@ -12,7 +12,7 @@ import pytest
 from mdajax import augment, fixed_beta
 from mdajax.models.layers import Mode
 from mdajax.models.networks import plain_network
-from mdajax.training import devices
+from mdajax.training import devices, forward
 from mdajax.training.state import initial_state
 from mdajax.training.steps import adapt_step, train_step
 from tests.support import DEVICES, tiny_model
@@ -22,6 +22,7 @@ from tests.training.recipes import (
     adversarial_tint,
     batches_for,
     first,
+    on_devices,
     recipe_of,
     stepper,
     unchanged,
@@ -41,7 +42,7 @@ def negative(key, images, labels):
     return 1 - images, labels
 
 
-def test_one_view_is_ordinary_make_optimizer_on_smoothed_labels():
+def test_one_view_is_ordinary_sgd_on_smoothed_labels():
     recipe = recipe_of(unchanged, label_smoothing=0.1)
     state, step = initial_state(recipe, 0, SIZE), stepper(recipe, 1)
     network, variables = plain_network(recipe.model, state.variables, 0)
@@ -64,11 +65,27 @@ def test_one_view_is_ordinary_make_optimizer_on_smoothed_labels():
     chex.assert_trees_all_close(actual, unravel(weights), atol=1e-5)
 
 
-def test_given_the_views_one_device_and_several_agree():
-    recipe = recipe_of(unchanged, negative, beta=fixed_beta(0.5))
+@pytest.mark.parametrize(
+    ("changes", "size"),
+    [({"dropout": 0.5}, 7), ({"pool_views": False, "micro_batches": 2}, 16)],
+    ids=["padded", "micro_batches"],
+)
+def test_the_number_of_devices_changes_a_step_by_rounding_only(changes, size):
+    recipe = recipe_of(augment.mixup, augment.cutmix, beta=fixed_beta(0.5), **changes)
     state = initial_state(recipe, 0, SIZE)
-    one, several = (first(stepper(recipe, count)(state)) for count in (1, DEVICES))
+    one, several = (first(stepper(recipe, n, size=size)(state)) for n in (1, DEVICES))
     chex.assert_trees_all_close(one, several, atol=1e-5)
+
+
+@pytest.mark.parametrize("pool_views", [True, False])
+def test_batch_norm_sees_all_views_as_one_batch_or_each_on_its_own(pool_views):
+    recipe, key = recipe_of(unchanged, unchanged, pool_views=pool_views), jax.random.key(0)
+    views = np.random.RandomState(0).rand(3, 2, *SIZE, 3).astype(np.float32)
+    variables = recipe.model.lazy_init(key, views[0])
+    logits, _ = jax.jit(partial(forward.forward, recipe, recipe.model))(variables, views, key)
+    batch = np.concatenate(views) if pool_views else views[0]
+    expected, _ = recipe.model.apply(variables, batch, Mode(True), mutable="batch_stats")
+    np.testing.assert_allclose(logits[:, 0], expected[:, :2], atol=1e-5)
 
 
 def test_micro_batches_equal_steps_averaged_over_their_parts():
@@ -109,7 +126,7 @@ def test_the_state_stays_equal_on_all_devices_and_float32(dtype):
         assert leaf.dtype.name in ("float32", "int32", "uint32")
 
 
-def test_devices_views_steps_and_seeds_draw_differently_and_repeatably():
+def test_views_steps_and_seeds_draw_differently_and_all_devices_alike():
     draws = []
 
     def spy(key, images, labels):
@@ -121,7 +138,7 @@ def test_devices_views_steps_and_seeds_draw_differently_and_repeatably():
     for changes in {}, {}, {"step": np.int32(1)}, {"seed": np.uint32(1)}:
         step(state._replace(**changes))
     jax.effects_barrier()
-    assert (len(draws), len(set(draws))) == (4 * 2 * DEVICES, 3 * 2 * DEVICES)
+    assert (len(draws), len(set(draws))) == (4 * 2 * DEVICES, 3 * 2)
 
 
 def test_adapting_changes_its_augmenter_alone_and_alike_on_any_number_of_devices():
@@ -145,7 +162,7 @@ def placed(recipe):
 def test_the_step_compiles_once_and_donates_its_state():
     recipe = recipe_of(unchanged)
     state, batches = placed(recipe)
-    step = devices.spread(partial(train_step, recipe), donate_first=True)
+    step = devices.pmap_step(partial(train_step, on_devices(recipe)), donate_first=True)
     batch = next(batches)
     step.lower(state, batch).compile()
     compilations = []
@@ -164,10 +181,11 @@ def test_the_step_compiles_once_and_donates_its_state():
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_step_lowers_for_accelerators(platform):
+def test_the_step_lowers_for_accelerators(platform, monkeypatch):
+    monkeypatch.setattr(forward, "with_fast_convolutions", lambda function, training: function())
     recipe = recipe_of(*THE_PAPERS, *OTHERS, model=tiny_model(8, dtype=jnp.bfloat16))
     state, batches = placed(recipe)
-    step = jax.jit(devices.spread(partial(train_step, recipe)))
+    step = jax.jit(devices.pmap_step(partial(train_step, on_devices(recipe))))
     text = step.trace(state, next(batches)).lower(lowering_platforms=(platform,)).as_text()
     assert "stablehlo.convolution" in text
     assert "xbf16>" in text

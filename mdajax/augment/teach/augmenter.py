@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from mdajax.augment.protocol import Augmenter, Labelled, Learner, Metrics
+from mdajax.augment.protocol import Augmenter, Labelled, Metrics, Target
 from mdajax.augment.teach.losses import adversarial_loss, sliced_wasserstein
 from mdajax.augment.teach.network import AugmenterNetwork, standardise, transform
 from mdajax.augment.teach.replay import Replay, apply_replayed, empty_replay, remember
 from mdajax.augment.teach.teachers import Teacher, moving_average_teacher
+from mdajax.shards import Shards
 
 
 class TeachState(NamedTuple):
@@ -30,6 +31,7 @@ class TeachAugment:
         non_saturating: if False, the adversarial term is the target's cross-entropy, negated.
         smoothing: of the labels in the non-saturating term, and nowhere else.
         n_inner: train steps for each update of the augmenter.
+        shards: inside a `pmap`, the devices that share its work.
     """
 
     snapshot_every: int = 0
@@ -43,26 +45,29 @@ class TeachAugment:
     weight_decay: float = 1e-2
     replay_size: int = 20
     replay_decay: float = 0.9
+    shards: Shards = Shards()
 
     def augmenter(self) -> Augmenter:
         return Augmenter(self._init, self._apply, self._update, self.n_inner, self._follow)
 
     def objective(
-        self, params: Any, teacher: Any, key: jax.Array, batch: Labelled, learner: Learner
+        self, params: Any, teacher: Any, key: jax.Array, batch: Labelled, target: Target
     ) -> tuple[jax.Array, Metrics]:
         """What the augmenter minimises, and its terms before their weights."""
         (images, labels), (network_key, direction_key) = batch, jax.random.split(key)
-        augmented, recoloured = transform(params, network_key, images, labels)
-        logits = learner.logits(learner.params, augmented)
-        target = optax.softmax_cross_entropy(logits, labels).mean()
-        adversarial = -target
+        augmented, recoloured = transform(params, network_key, images, labels, self.shards)
+        logits = target.logits(target.params, augmented)
+        missed = optax.softmax_cross_entropy(logits, labels).mean()
+        adversarial = -missed
         if self.non_saturating:
             adversarial = adversarial_loss(logits, labels, smoothing=self.smoothing).mean()
-        teachers_logits = self.teacher.logits(teacher, learner, augmented)
+        teachers_logits = self.teacher.logits(teacher, target, augmented)
         taught = optax.softmax_cross_entropy(teachers_logits, labels).mean()
-        colour = sliced_wasserstein(direction_key, standardise(images), standardise(recoloured))
+        colour = sliced_wasserstein(
+            direction_key, standardise(images), standardise(recoloured), shards=self.shards
+        )
         total = adversarial + self.teacher_weight * taught + self.colour_weight * colour
-        terms = {"adversarial": adversarial, "teacher": taught, "colour": colour, "target": target}
+        terms = {"adversarial": adversarial, "teacher": taught, "colour": colour, "target": missed}
         return total, {f"{name}_loss": value for name, value in terms.items()}
 
     @property
@@ -70,11 +75,11 @@ class TeachAugment:
         return optax.adamw(self.learning_rate, weight_decay=self.weight_decay)
 
     def _init(
-        self, key: jax.Array, images: jax.Array, labels: jax.Array, learner: Learner
+        self, key: jax.Array, images: jax.Array, labels: jax.Array, target: Target
     ) -> TeachState:
         params = AugmenterNetwork().init(key, images, labels)["params"]
         replay = empty_replay(params, self.replay_size if self.snapshot_every else 1)
-        return TeachState(params, self._optimizer.init(params), self.teacher.init(learner), replay)
+        return TeachState(params, self._optimizer.init(params), self.teacher.init(target), replay)
 
     def _apply(
         self, state: TeachState, key: jax.Array, images: jax.Array, labels: jax.Array
@@ -82,8 +87,8 @@ class TeachAugment:
         def augment(*arguments: Any) -> jax.Array:
             return transform(*arguments)[0]
 
-        live, replay = state.params, state.replay
-        return apply_replayed(augment, live, replay, self.replay_decay, key, images, labels), labels
+        choices = state.params, state.replay, self.replay_decay
+        return apply_replayed(augment, *choices, key, images, labels, self.shards), labels
 
     def _update(
         self,
@@ -91,13 +96,13 @@ class TeachAugment:
         key: jax.Array,
         images: jax.Array,
         labels: jax.Array,
-        learner: Learner,
+        target: Target,
     ) -> tuple[TeachState, Metrics]:
         gradients, metrics = jax.grad(self.objective, has_aux=True)(
-            state.params, state.teacher, key, (images, labels), learner
+            state.params, state.teacher, key, (images, labels), target
         )
         updates, optimizer = self._optimizer.update(
-            learner.device_mean(gradients), state.optimizer, state.params
+            target.device_mean(gradients), state.optimizer, state.params
         )
         params: Any = optax.apply_updates(state.params, updates)
         for stage in "colour", "geometry":
@@ -106,14 +111,14 @@ class TeachAugment:
             metrics[f"{stage}_probability_by_class"] = by_class
         return state._replace(params=params, optimizer=optimizer), metrics
 
-    def _follow(self, state: TeachState, learner: Learner) -> TeachState:
+    def _follow(self, state: TeachState, target: Target) -> TeachState:
         is_due = jnp.logical_and(
-            self.snapshot_every, learner.step % max(self.snapshot_every, 1) == 0
+            self.snapshot_every, target.step % max(self.snapshot_every, 1) == 0
         )
         # Waiting for the new weights puts this write after the step's reads of the replay ring,
         # which XLA would otherwise copy whole on every step.
-        is_due &= ~jnp.isnan(optax.tree.norm(learner.params))
+        is_due &= ~jnp.isnan(optax.tree.norm(target.params))
         return state._replace(
-            teacher=self.teacher.follow(state.teacher, learner),
+            teacher=self.teacher.update(state.teacher, target),
             replay=remember(state.replay, state.params, is_due),
         )

@@ -1,5 +1,6 @@
 """The terms of TeachAugment's objective that are not plain cross-entropy."""
 
+from functools import partial
 from typing import Any
 
 import chex
@@ -7,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from mdajax import lanes
-from mdajax.augment.teach.sorting import sort_rows
 from mdajax.checks import check_labels, check_range
+from mdajax.cpu.sorting import sort_rows
+from mdajax.shards import Shards
 
 # Projections sorted at a time: a CPU keeps them in its cache, and an accelerator needs many.
 _CPU_CHUNK_VALUES, _CHUNK_VALUES = 2**16, 2**22
@@ -43,7 +44,12 @@ def adversarial_loss(
 
 
 def sliced_wasserstein(
-    key: jax.Array, images: jax.Array, others: jax.Array, *, num_directions: int = 128
+    key: jax.Array,
+    images: jax.Array,
+    others: jax.Array,
+    *,
+    num_directions: int = 128,
+    shards: Shards = Shards(),
 ) -> jax.Array:
     """How far apart the colours of two batches are, position by position.
 
@@ -55,6 +61,7 @@ def sliced_wasserstein(
         images: [B, H, W, 3], standardised.
         others: the same shape.
         num_directions: how many directions. Static.
+        shards: inside a `pmap`, devices that hold the same batches and share the positions.
     """
     chex.assert_rank(images, 4)
     chex.assert_equal_shape([images, others])
@@ -67,7 +74,9 @@ def sliced_wasserstein(
 
     def in_chunks(values: int) -> jax.Array:
         size = max(1, min(values // (count * num_directions), height * width))
-        return lanes.map_rows(of_chunk, (_chunks(images, size), _chunks(others, size))).sum()
+        return shards.apply(
+            partial(jax.lax.map, of_chunk), (_chunks(images, size), _chunks(others, size))
+        ).sum()
 
     total = jax.lax.platform_dependent(
         cpu=lambda: in_chunks(_CPU_CHUNK_VALUES), default=lambda: in_chunks(_CHUNK_VALUES)

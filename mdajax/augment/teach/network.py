@@ -7,8 +7,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mdajax import lanes
 from mdajax.augment.teach.transforms import recolour, relaxed_gates, warp_bilinear
+from mdajax.shards import Shards, moments
 
 _NOISE_SIZE, _PIXEL_WIDTH, _IMAGE_WIDTH = 128, 128, 512
 _GAIN_RANGE, _WARP_RANGE = 0.8, 0.5
@@ -41,13 +41,13 @@ def standardise(images: jax.Array) -> jax.Array:
 
 
 class _Norm(nn.Module):
-    """BatchNorm without running statistics. Lanes share an image's rows."""
+    """BatchNorm without running statistics, also over the mapped `axes`."""
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, axes: tuple[str, ...], mask: jax.Array | None) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:], jnp.float32)
-        mean, variance = lanes.moments(x, axis=1)
+        mean, variance = moments(x, axes, mask)
         gain = scale * jax.lax.rsqrt(variance + 1e-5)
         return x * gain + (bias - mean * gain)
 
@@ -58,10 +58,12 @@ class _Branch(nn.Module):
     outputs: int
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(
+        self, x: jax.Array, axes: tuple[str, ...] = (), mask: jax.Array | None = None
+    ) -> jax.Array:
         positions = tuple(range(1, x.ndim - 1))
         for i, layer in enumerate([_hidden(x.shape[-1], name="hidden"), _output(self.outputs)]):
-            x = _Norm(name=f"norm{i + 1}")(x)
+            x = _Norm(name=f"norm{i + 1}")(x, axes, mask)
             x = nn.Dropout(_DROPOUT, positions, deterministic=False)(nn.leaky_relu(x, _SLOPE))
             x = layer(x)
         return x
@@ -73,18 +75,22 @@ def _gates(stage: nn.Module, labels: jax.Array) -> jax.Array:
 
 
 class ColourNetwork(nn.Module):
-    """Each pixel's gain and offset, from its colour, the label and the noise."""
+    """Each pixel's gain and offset, from its colour, the label and the noise.
+
+    The `shards` each take some of every image's rows.
+    """
+
+    shards: Shards
 
     @nn.compact
     def __call__(
         self, images: jax.Array, labels: jax.Array, context: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        def of_rows(rows: jax.Array) -> tuple[jax.Array, None]:
-            pixels = _hidden(_PIXEL_WIDTH, name="pixel_input")(standardise(rows))
-            pixels += _hidden(_PIXEL_WIDTH, name="label_input")(labels)[:, None, None]
-            return _Branch(6, name="pixel")(pixels), None
-
-        by_pixel, _ = lanes.share_out(of_rows, images, axis=1, joined_axis=1)
+        shards, height = self.shards, images.shape[1]
+        pixels = _hidden(_PIXEL_WIDTH, name="pixel_input")(standardise(shards.take(images, 1)))
+        pixels += _hidden(_PIXEL_WIDTH, name="label_input")(labels)[:, None, None]
+        mask = None if (real := shards.rows(height)[1]) is None else real[:, None, None]
+        by_pixel = shards.gather(_Branch(6, name="pixel")(pixels, shards.axes, mask), height, 1)
         by_image = _Branch(2, name="image")(_hidden(_IMAGE_WIDTH, name="input")(context))
         change = nn.sigmoid(by_pixel + by_image.repeat(3, -1)[:, None, None]) - 0.5
         change *= _gates(self, labels)[..., None]
@@ -106,15 +112,21 @@ class AugmenterNetwork(nn.Module):
     Every call needs a key as `rngs`, and normalises over the batch that it is given.
     """
 
+    shards: Shards = Shards()
+
     @nn.compact
     def __call__(self, images: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:
         noise = jax.random.normal(self.make_rng("noise"), (len(images), _NOISE_SIZE))
         context = jnp.concatenate([labels, noise], axis=-1)
-        recoloured = recolour(images, *ColourNetwork(name="colour")(images, labels, context))
+        recoloured = recolour(
+            images, *ColourNetwork(self.shards, name="colour")(images, labels, context)
+        )
         changes = GeometricNetwork(name="geometry")(labels, context)
         return warp_bilinear(recoloured, changes), recoloured
 
 
-def transform(params: Any, key: jax.Array, images: jax.Array, labels: jax.Array) -> Any:
+def transform(
+    params: Any, key: jax.Array, images: jax.Array, labels: jax.Array, shards: Shards = Shards()
+) -> Any:
     """`AugmenterNetwork` as a plain function of its parameters."""
-    return AugmenterNetwork().apply({"params": params}, images, labels, rngs=key)
+    return AugmenterNetwork(shards).apply({"params": params}, images, labels, rngs=key)

@@ -1,12 +1,14 @@
 """Experience replay: the target also trains on what earlier augmenters would have made."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from mdajax import lanes
+from mdajax.augment.batches import map_rows
+from mdajax.shards import Shards
 
 CHUNK = 8
 
@@ -46,17 +48,18 @@ def priorities(replay: Replay, decay: float) -> jax.Array:
 
 
 def apply_replayed(
-    augment: Callable[[Any, jax.Array, jax.Array, jax.Array], jax.Array],
+    augment: Callable[[Any, jax.Array, jax.Array, jax.Array, Shards], jax.Array],
     live: Any,
     replay: Replay,
     decay: float,
     key: jax.Array,
     images: jax.Array,
     labels: jax.Array,
+    shards: Shards = Shards(),
 ) -> jax.Array:
-    """Gives each chunk of 8 images to `augment(params, key, images, labels)` with its own draw.
+    """Gives each chunk of 8 images to `augment(params, key, images, labels, shards)`.
 
-    While nothing is stored, the live parameters take the whole batch at once.
+    Each draws its own parameters. While nothing is stored, the live ones take the whole batch.
     """
     images, labels = jnp.asarray(images), jnp.asarray(labels)
     count, chunk = len(images), min(CHUNK, len(images))
@@ -68,15 +71,14 @@ def apply_replayed(
         age = jax.random.categorical(age_key, jnp.log(priorities(replay, decay)))
         slot = (replay.stored - age) % replay.size
         params = jax.tree.map(lambda x, ring: jnp.where(age, ring[slot], x), live, replay.snapshots)
-        return augment(params, key, images[rows], labels[rows])
+        return augment(params, key, images[rows], labels[rows], Shards())
 
     def in_chunks() -> jax.Array:
-        # One chunk's weights fit a CPU's cache; an accelerator takes all the chunks together.
-        chunks = jax.lax.platform_dependent(
-            (jax.random.split(key, len(rows)), rows),
-            cpu=lambda chunks: lanes.map_rows(augment_chunk, chunks),
-            default=jax.vmap(augment_chunk),
+        chunks = shards.apply(
+            partial(map_rows, augment_chunk), (jax.random.split(key, len(rows)), rows)
         )
         return chunks.reshape(-1, *images.shape[1:])[:count]
 
-    return jax.lax.cond(replay.stored > 0, in_chunks, lambda: augment(live, key, images, labels))
+    return jax.lax.cond(
+        replay.stored > 0, in_chunks, lambda: augment(live, key, images, labels, shards)
+    )

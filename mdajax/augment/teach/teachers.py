@@ -5,18 +5,19 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from mdajax.augment.protocol import Learner
+from mdajax.augment.protocol import Target
 
 
 class Teacher(NamedTuple):
-    """`init(learner)` gives its weights, `follow(weights, learner)` moves them after a train step,
-    and `logits(weights, learner, images)` runs it.
+    """`init(target)` gives its weights, `update(weights, target)` moves them after a train step,
+    and `logits(weights, target, images)` runs it.
     """
 
-    init: Callable[[Learner], Any]
-    follow: Callable[[Any, Learner], Any]
-    logits: Callable[[Any, Learner, jax.Array], jax.Array]
+    init: Callable[[Target], Any]
+    update: Callable[[Any, Target], Any]
+    logits: Callable[[Any, Target, jax.Array], jax.Array]
 
 
 def moving_average_teacher(rate: float = 0.999) -> Teacher:
@@ -25,21 +26,21 @@ def moving_average_teacher(rate: float = 0.999) -> Teacher:
     The rate warms up, so that a short run's teacher is not mostly its random start.
     """
 
-    def follow(weights: Any, learner: Learner) -> Any:
-        kept = jnp.minimum(rate, (1 + learner.step) / (10 + learner.step))
-        return jax.tree.map(lambda old, new: new + kept * (old - new), weights, learner.params)
+    def update(weights: Any, target: Target) -> Any:
+        kept = jnp.minimum(rate, (1 + target.step) / (10 + target.step))
+        return optax.incremental_update(target.params, weights, 1 - kept)
 
     return Teacher(
-        init=lambda learner: learner.params,
-        follow=follow,
-        logits=lambda weights, learner, images: learner.logits(weights, images),
+        init=lambda target: target.params,
+        update=update,
+        logits=lambda weights, target, images: target.logits(weights, images),
     )
 
 
 def fixed_teacher(apply: Callable[[Any, jax.Array], Any], variables: Any) -> Teacher:
     """A trained classifier, called as `apply(variables, images)`."""
     return Teacher(
-        init=lambda learner: variables,
-        follow=lambda weights, learner: weights,
-        logits=lambda weights, learner, images: apply(weights, images),
+        init=lambda target: variables,
+        update=lambda weights, target: weights,
+        logits=lambda weights, target, images: apply(weights, images),
     )

@@ -1,4 +1,4 @@
-"""Invariants 10 to 15: the augmenter beside a target and a teacher."""
+"""The augmenter beside a target and a teacher."""
 
 import dataclasses
 from functools import partial
@@ -14,12 +14,21 @@ from mdajax.augment.teach import replay
 from mdajax.augment.teach.augmenter import TeachAugment
 from mdajax.augment.teach.teachers import moving_average_teacher
 from mdajax.training import devices
+from mdajax.training.forward import target
 from mdajax.training.loop import _compile
-from mdajax.training.state import initial_state, learner
+from mdajax.training.state import initial_state
 from mdajax.training.steps import adapt_step
 from tests.augment.teach.test_network import perturbed
 from tests.support import DEVICES
-from tests.training.recipes import EXAMPLES, SIZE, batches_for, first, recipe_of, stepper
+from tests.training.recipes import (
+    EXAMPLES,
+    SIZE,
+    batches_for,
+    first,
+    on_devices,
+    recipe_of,
+    stepper,
+)
 
 KEY = jax.random.key(0)
 METHOD = TeachAugment(snapshot_every=4, replay_size=2, smoothing=0.0)
@@ -36,13 +45,11 @@ def state():
     return state._replace(augmenters=(own._replace(params=perturbed(own.params), teacher=teacher),))
 
 
-def on_one_device(function):
-    return jax.jit(jax.vmap(function, None, None, axis_name=devices.AXIS, axis_size=1))
-
-
 def terms(method, params, state):
     own = state.augmenters[0]
-    return method.objective(params, own.teacher, KEY, BATCH, learner(RECIPE, state, 0, KEY))[1]
+    return method.objective(
+        params, own.teacher, KEY, BATCH, target(RECIPE, state.variables, state.step, 0, KEY)
+    )[1]
 
 
 @pytest.fixture(scope="module")
@@ -50,14 +57,14 @@ def adapt():
     return stepper(RECIPE, DEVICES, lambda recipe, *arguments: adapt_step(recipe, 0, *arguments))
 
 
-def test_10_and_11_each_term_can_be_descended_and_colour_spares_the_warp(state):
+def test_each_term_can_be_descended_and_colour_spares_the_warp(state):
     params, names = state.augmenters[0].params, ("adversarial_loss", "teacher_loss", "colour_loss")
-    measure = on_one_device(partial(terms, METHOD))
+    measure = jax.jit(partial(terms, METHOD))
 
     def weighted(params, weights):
         return weights @ jnp.stack([terms(METHOD, params, state)[name] for name in names])
 
-    gradient, before = on_one_device(jax.grad(weighted)), measure(params, state)
+    gradient, before = jax.jit(jax.grad(weighted)), measure(params, state)
     for name, weights in zip(names, np.eye(3), strict=True):
         slope = gradient(params, weights)
         after = measure(jax.tree.map(lambda x, g: x - 0.01 * g, params, slope), state)
@@ -66,9 +73,9 @@ def test_10_and_11_each_term_can_be_descended_and_colour_spares_the_warp(state):
         assert reaches_warp == (name != "colour_loss")
 
 
-def test_10_smoothing_and_the_plain_objective_change_the_adversarial_term_alone(state):
+def test_smoothing_and_the_plain_objective_change_the_adversarial_term_alone(state):
     usual, smoothed, plain = (
-        on_one_device(partial(terms, dataclasses.replace(METHOD, **change)))(
+        jax.jit(partial(terms, dataclasses.replace(METHOD, **change)))(
             state.augmenters[0].params, state
         )
         for change in ({}, {"smoothing": 0.5}, {"non_saturating": False})
@@ -79,7 +86,7 @@ def test_10_smoothing_and_the_plain_objective_change_the_adversarial_term_alone(
     assert plain["adversarial_loss"] == pytest.approx(-usual["target_loss"])
 
 
-def test_12_an_augmenter_update_touches_nothing_else_and_is_equal_on_all_devices(state, adapt):
+def test_an_augmenter_update_touches_nothing_else_and_is_equal_on_all_devices(state, adapt):
     everywhere, metrics = adapt(state)
     assert all(np.all(leaf == leaf[0]) for leaf in jax.tree.leaves(everywhere))
     new = first(everywhere)
@@ -88,16 +95,16 @@ def test_12_an_augmenter_update_touches_nothing_else_and_is_equal_on_all_devices
     chex.assert_trees_all_equal((after.teacher, after.replay), (before.teacher, before.replay))
     assert not np.allclose(jax.tree.leaves(after.params)[0], jax.tree.leaves(before.params)[0])
 
-    # Nor do running statistics or, by invariant 14, the buffer affect its loss.
+    # Nor do running statistics or the replay buffer affect its loss.
     full = replay.Replay(jax.tree.map(np.ones_like, before.replay.snapshots), np.int32(2))
     stats = jax.tree.map(lambda x: x + 7, state.batch_stats)
     corrupted = state._replace(batch_stats=stats, augmenters=(before._replace(replay=full),))
     chex.assert_trees_all_equal(adapt(corrupted)[1], metrics)
 
 
-def test_12_and_13_the_cadence_counts_global_steps_and_only_updates_move_the_augmenter(state):
+def test_the_cadence_counts_global_steps_and_only_updates_move_the_augmenter(state):
     state, batch = devices.replicate(state), next(batches_for(RECIPE))
-    advance, history = _compile(RECIPE, state, batch), []
+    advance, history = _compile(on_devices(RECIPE), state, batch), []
     for done in range(13):
         history.append(devices.unreplicate(state.augmenters[0]))
         state, _ = advance(state, batch, done)
@@ -118,16 +125,16 @@ def test_12_and_13_the_cadence_counts_global_steps_and_only_updates_move_the_aug
 @pytest.mark.parametrize(
     ("rate", "step", "kept"), [(0.999, 10**5, 0.999), (0.999, 8, 0.5), (0, 9, 0)]
 )
-def test_13_the_teachers_rate_warms_up_to_its_setting(rate, step, kept):
-    target = augment.Learner(params=2.0, logits=None, step=step, device_mean=None)
-    assert moving_average_teacher(rate).follow(3.0, target) == pytest.approx(2 + kept)
+def test_the_teachers_rate_warms_up_to_its_setting(rate, step, kept):
+    target = augment.Target(params=2.0, logits=None, step=step, device_mean=None)
+    assert moving_average_teacher(rate).update(3.0, target) == pytest.approx(2 + kept)
 
 
-def test_14_chunks_draw_snapshots_by_age():
+def test_chunks_draw_snapshots_by_age():
     ring = replay.empty_replay(jnp.zeros(()), size=3)
 
     def drawn(ring):
-        def paint(params, key, images, labels):
+        def paint(params, key, images, labels, shards):
             return jnp.full_like(images, params + 100 * len(images))
 
         images = jnp.zeros((8 * 4000 + 3, 1))
@@ -144,7 +151,7 @@ def test_14_chunks_draw_snapshots_by_age():
     )
 
 
-def test_14_a_chunk_does_not_depend_on_the_others(state):
+def test_a_chunk_does_not_depend_on_the_others(state):
     (own,) = state.augmenters
     ring = replay.remember(jax.device_put(own.replay), perturbed(own.params, gate_logits=9), True)
     apply = jax.jit(partial(RECIPE.augmenters[0].apply, own._replace(replay=ring), KEY))
@@ -154,7 +161,7 @@ def test_14_a_chunk_does_not_depend_on_the_others(state):
     assert np.flatnonzero(differs).tolist() == list(range(8, 16))
 
 
-def test_15_cutout_paints_the_mean_colour_and_stays_out_of_the_augmenters_step(state):
+def test_cutout_paints_the_mean_colour_and_stays_out_of_the_augmenters_step(state):
     seen, mean = [], (0.1, 0.2, 0.3)
     both = augment.chain(RECIPE.augmenters[0], partial(augment.cutout, side=4, fill=mean))
 
@@ -165,7 +172,7 @@ def test_15_cutout_paints_the_mean_colour_and_stays_out_of_the_augmenters_step(s
     def painted(images):
         return np.all(np.asarray(images) == np.float32(mean), -1).sum((1, 2))
 
-    target, own = augment.Learner(None, logits, 0, lambda x: x), (state.augmenters[0], ())
+    target, own = augment.Target(None, logits, 0, lambda x: x), (state.augmenters[0], ())
     jax.block_until_ready(jax.jit(lambda own: both.update(own, KEY, *BATCH, target))(own))
     jax.effects_barrier()
     assert [painted(images).max() for images in seen] == [0, 0]

@@ -1,4 +1,4 @@
-"""Invariants 9 and 11, as far as they concern the pure losses."""
+"""TeachAugment's pure losses."""
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +7,7 @@ import optax
 import pytest
 
 from mdajax.augment.teach import adversarial_loss, sliced_wasserstein
-from mdajax.augment.teach.sorting import sort_rows
+from mdajax.cpu.sorting import sort_rows
 
 KEY = jax.random.key(0)
 IMAGES = np.random.RandomState(0).randn(11, 5, 9, 3).astype(np.float32)
@@ -29,7 +29,7 @@ def value_and_gradient(logits, smoothing):
         (0.1, 1.738285, (0.782682, -0.572100, -0.210583)),
     ],
 )
-def test_9_the_adversarial_loss_has_its_worked_values(smoothing, loss, gradient):
+def test_the_adversarial_loss_has_its_worked_values(smoothing, loss, gradient):
     actual, slope = value_and_gradient([2, 0, -1], smoothing)
     np.testing.assert_allclose([actual, *slope], [loss, *gradient], atol=2e-6)
     even = adversarial_loss(jnp.zeros((1, 10)), jnp.eye(10)[:1], smoothing=smoothing)
@@ -41,7 +41,7 @@ def test_the_adversarial_loss_does_not_saturate():
     np.testing.assert_allclose([loss, *slope], [200 - np.log(2), 1, -0.5, -0.5], rtol=1e-4)
 
 
-def test_10_with_the_target_as_teacher_the_true_logit_is_pulled_toward_one_half():
+def test_with_the_target_as_teacher_the_true_logit_is_pulled_toward_one_half():
     def both(x):
         return (adversarial_loss(x, FIRST) + optax.softmax_cross_entropy(x, FIRST)).sum()
 
@@ -49,7 +49,7 @@ def test_10_with_the_target_as_teacher_the_true_logit_is_pulled_toward_one_half(
     assert jax.grad(both)(logits)[0, 0] == pytest.approx(2 * 0.843795 - 1, abs=1e-5)
 
 
-def test_11_the_colour_term_compares_each_position_across_the_batch():
+def test_the_colour_term_compares_each_position_across_the_batch():
     assert distance(KEY, IMAGES, IMAGES[::-1]) == pytest.approx(0, abs=1e-9)
     assert distance(KEY, IMAGES, IMAGES[:, ::-1]) > 0.1
     shift = np.float32([0.3, -0.4, 1.2])

@@ -1,4 +1,4 @@
-"""Invariants 1 to 8 and the parameter counts."""
+"""TeachAugment's colour and geometric networks."""
 
 import jax
 import jax.numpy as jnp
@@ -48,7 +48,7 @@ def gradient(params):
     return jnp.sin(5 * transform(params, KEY, IMAGES, LABELS)[0]).sum()
 
 
-def test_1_it_starts_as_the_identity(initial):
+def test_it_starts_as_the_identity(initial):
     for seed in range(3):
         augmented, recoloured = augment(initial, jax.random.key(seed), IMAGES, LABELS)
         np.testing.assert_allclose(augmented, IMAGES, atol=1e-6)
@@ -56,7 +56,7 @@ def test_1_it_starts_as_the_identity(initial):
     assert all(np.all(jax.nn.sigmoid(stage["gate_logits"]) == 0.5) for stage in initial.values())
 
 
-def test_2_the_first_gradient_is_finite_and_reaches_the_output_layers_alone(initial):
+def test_the_first_gradient_is_finite_and_reaches_the_output_layers_alone(initial):
     gradients = flatten_dict(gradient(initial), sep="/")
     assert all(np.isfinite(leaf).all() for leaf in gradients.values())
     assert {name for name, leaf in gradients.items() if leaf.any()} == {
@@ -64,7 +64,7 @@ def test_2_the_first_gradient_is_finite_and_reaches_the_output_layers_alone(init
     }
 
 
-def test_3_any_weights_stay_within_the_ranges(initial):
+def test_any_weights_stay_within_the_ranges(initial):
     params = perturbed(initial, scale=5, gate_logits=9)
     (gain, offset), change = stage_outputs(params, IMAGES)
     for values, limits in (gain, (0.6, 1.4)), (offset, (-0.5, 0.5)), (change, (-0.25, 0.25)):
@@ -74,7 +74,7 @@ def test_3_any_weights_stay_within_the_ranges(initial):
     assert 0 <= augmented.min() <= augmented.max() <= 1 + 1e-6
 
 
-def test_4_the_triangle_wave_reflects():
+def test_the_triangle_wave_reflects():
     values, slopes = jax.vmap(jax.value_and_grad(triangle_wave))(
         jnp.array([-0.3, 0, 0.4, 1, 1.2, 2.3])
     )
@@ -82,14 +82,14 @@ def test_4_the_triangle_wave_reflects():
     np.testing.assert_array_equal(slopes, [-1, 1, 1, -1, -1, 1])
 
 
-def test_5_black_rows_and_columns_stay_black_but_a_lone_black_pixel_does_not():
+def test_black_rows_and_columns_stay_black_but_a_lone_black_pixel_does_not():
     image = jnp.full((1, 4, 5, 3), 0.5).at[:, 0].set(0).at[:, :, 4].set(0).at[:, 2, 2].set(0)
     (result,) = recolour(image, 1.0, 0.2)
     assert result[0].max() == result[:, 4].max() == 0
     np.testing.assert_allclose(result[2, 2], 0.2)
 
 
-def test_6_colour_is_pointwise_and_the_warp_never_sees_the_image(initial):
+def test_colour_is_pointwise_and_the_warp_never_sees_the_image(initial):
     params, images = perturbed(initial), IMAGES.copy()
     images[:, 1, 2] = images[:, 6, 9] = 0.3, 0.5, 0.7
     _, recoloured = augment(params, KEY, images, LABELS)
@@ -98,7 +98,7 @@ def test_6_colour_is_pointwise_and_the_warp_never_sees_the_image(initial):
     np.testing.assert_array_equal(*(stage_outputs(params, x)[1] for x in (images, 1 - images)))
 
 
-def test_7_the_grid_maps_output_to_source_through_pixel_centres():
+def test_the_grid_maps_output_to_source_through_pixel_centres():
     def shifted(images, entry):
         return warp_bilinear(images, jnp.zeros((len(images), 2, 3)).at[:, 0, 2].set(entry))
 
@@ -107,7 +107,7 @@ def test_7_the_grid_maps_output_to_source_through_pixel_centres():
     np.testing.assert_allclose(shifted(np.ones_like(IMAGES), 1 / 12)[:, :, -1], 0.5, atol=1e-5)
 
 
-def test_8_gates_open_with_their_learned_chance_for_each_class(initial):
+def test_gates_open_with_their_learned_chance_for_each_class(initial):
     even, likely = (relaxed_gates(KEY, jnp.full(50_000, logit)) for logit in (0.0, 1.0))
     assert np.mean((even > 0.01) & (even < 0.99)) == pytest.approx(0.114, abs=0.005)
     assert np.mean(likely > 0.5) == pytest.approx(1 / (1 + np.exp(-1)), abs=0.01)
@@ -122,6 +122,6 @@ def test_8_gates_open_with_their_learned_chance_for_each_class(initial):
     ("classes", "colour", "geometry"),
     [(10, 355_210, 337_930), (100, 412_900, 384_100), (1000, 989_800, 845_800)],
 )
-def test_15_the_networks_have_their_reference_sizes(classes, colour, geometry):
+def test_the_networks_have_their_reference_sizes(classes, colour, geometry):
     params = jax.eval_shape(AugmenterNetwork().init, KEY, IMAGES, jnp.ones((16, classes)))["params"]
     assert [count_parameters(params[name]) for name in ("colour", "geometry")] == [colour, geometry]

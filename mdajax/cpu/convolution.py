@@ -1,4 +1,4 @@
-"""A 2-D convolution that is fast on a CPU too.
+"""A 2-D convolution and its gradients, for a CPU.
 
 It can take on the BatchNorm and ReLU before it. Their result is then never kept for the backward
 pass, which computes it again for a few images at a time, within the cache.
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from mdajax.models import direct, winograd
-from mdajax.models.chunks import in_chunks
+from mdajax.cpu import conv_gradients, winograd
+from mdajax.cpu.chunks import in_chunks
 
 _CHUNK_VALUES = 2**17
 
@@ -27,24 +27,17 @@ def convolve(
     x: jax.Array, activation: Activation | None, kernel: jax.Array, stride: int
 ) -> jax.Array:
     """[B, H, W, I], activated, by an odd, square [K, K, I, O] kernel, padded equally all round."""
-    plain = partial(_plain, x, activation, kernel, stride)
-    if not isinstance(x.shape[0], int):  # An export, with a free batch size, is for any runtime.
-        return plain()
-
-    def on_cpu() -> jax.Array:
-        if not winograd.pays(x, kernel, stride):
-            return direct.convolve(_activated(x, activation), kernel, stride)
-        of_chunk, size = winograd.forward(kernel), _chunk_size(x, kernel, stride)
-        return in_chunks(lambda x: (of_chunk(_activated(x, activation)), ()), size, x)[0]
-
-    return jax.lax.platform_dependent(cpu=on_cpu, default=plain)
+    if not winograd.pays(x, kernel, stride):
+        return conv_gradients.convolve(_activated(x, activation), kernel, stride)
+    of_chunk, size = winograd.forward(kernel), _chunk_size(x, kernel, stride)
+    return in_chunks(lambda x: (of_chunk(_activated(x, activation)), ()), size, x)[0]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(3,))
 def convolve_for_training(
     x: jax.Array, activation: Activation | None, kernel: jax.Array, stride: int
 ) -> jax.Array:
-    """`convolve`, with its gradients too computed in the way that suits the back end."""
+    """`convolve`, with fast gradients too."""
     return convolve(x, activation, kernel, stride)
 
 
@@ -55,22 +48,13 @@ def _forward(*arguments: Any) -> tuple[jax.Array, tuple[Any, ...]]:
 @partial(jax.jit, static_argnums=0)
 def _backward(stride: int, inputs: tuple[Any, ...], dy: jax.Array) -> tuple[Any, ...]:
     x, activation, kernel = inputs
-
-    def on_cpu() -> tuple[Any, ...]:
-        is_tiled = winograd.pays(x, kernel, stride)
-        of_chunk, to_kernel = (
-            winograd.backward(kernel) if is_tiled else direct.backward(kernel, stride)
-        )
-        size = _chunk_size(x, kernel, stride)
-        dactivated, sums = in_chunks(
-            lambda x, dy: of_chunk(_activated(x, activation), dy), size, x, dy
-        )
-        _, pull_back = jax.vjp(_activated, x, activation)
-        return *pull_back(dactivated), to_kernel(sums).astype(kernel.dtype)
-
-    return jax.lax.platform_dependent(
-        cpu=on_cpu, default=lambda: jax.vjp(partial(_plain, stride=stride), *inputs)[1](dy)
+    is_tiled, size = winograd.pays(x, kernel, stride), _chunk_size(x, kernel, stride)
+    of_chunk, to_kernel = (
+        winograd.backward(kernel) if is_tiled else conv_gradients.backward(kernel, stride)
     )
+    dactivated, sums = in_chunks(lambda x, dy: of_chunk(_activated(x, activation), dy), size, x, dy)
+    _, pull_back = jax.vjp(_activated, x, activation)
+    return *pull_back(dactivated), to_kernel(sums).astype(kernel.dtype)
 
 
 convolve_for_training.defvjp(_forward, _backward)
@@ -80,12 +64,6 @@ def _activated(x: jax.Array, activation: Activation | None) -> jax.Array:
     if activation is None:
         return x
     return jax.nn.relu((x * activation.gain + activation.offset).astype(x.dtype))
-
-
-def _plain(
-    x: jax.Array, activation: Activation | None, kernel: jax.Array, stride: int
-) -> jax.Array:
-    return direct.plain(_activated(x, activation), kernel, stride)
 
 
 def _chunk_size(x: jax.Array, kernel: jax.Array, stride: int) -> int:

@@ -1,35 +1,59 @@
 """Backbones by name. A backbone is a stem, some blocks and a classifier, in that order."""
 
+import dataclasses
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 
 from mdajax.errors import UserError, unknown_name
-from mdajax.models import densenet, resnet_rs, resnets
+from mdajax.models import densenet, pretrained, resnet_rs, resnets
 from mdajax.models.layers import Stage
 from mdajax.registry import Registry
 
 #: Takes the number of classes and returns the stages.
-Backbone = Callable[[int], Sequence[Stage]]
+Stages = Callable[..., Sequence[Stage]]
 
 _MAX_WRN_DEPTH, _MAX_WRN_WIDTH = 1000, 64
-
 _WRN = r"wrn([0-9]+)_([0-9]+)"
-_SHIPPED: dict[str, Backbone] = {
-    "resnet32": resnets.resnet32,
-    "densenet40": densenet.densenet40,
-    "resnext29_2x32d": resnets.resnext29_2x32d,
-    "preact_resnet18": resnets.preact_resnet18,
-    "resnet18": resnets.resnet18,
-    "resnet50": resnets.resnet50,
-    "resnet_rs50": resnet_rs.resnet_rs50,
-}
-BACKBONES = Registry(_SHIPPED, reserved=_WRN)
 
 
-def register_backbone(name: str, backbone: Backbone) -> None:
+def _is_norm(path: tuple[Any, ...]) -> bool:
+    return "norm" in str(path[-2]).lower()
+
+
+@dataclasses.dataclass(frozen=True)
+class Backbone:
+    """An architecture, and what the rest of mdajax must know of it.
+
+    Attributes:
+        stride: evaluation rounds the side of a larger picture down to a multiple of this.
+        checkpoints: how to read pretrained weights and standardise images for them, if it can.
+        is_norm: from a parameter's path, whether `optimizer.decay_batch_norm` governs its decay.
+    """
+
+    stages: Stages
+    stride: int = 32
+    checkpoints: pretrained.Checkpoints | None = None
+    is_norm: Callable[[tuple[Any, ...]], bool] = _is_norm
+
+
+BACKBONES = Registry("model.name", reserved=_WRN)
+for _backbone in (
+    Backbone(resnets.resnet32),
+    Backbone(densenet.densenet40),
+    Backbone(resnets.resnext29_2x32d),
+    Backbone(resnets.preact_resnet18),
+    Backbone(resnets.resnet18, checkpoints=pretrained.TIMM_RESNETS),
+    Backbone(resnets.resnet50, checkpoints=pretrained.TIMM_RESNETS),
+    Backbone(resnet_rs.resnet_rs50),
+):
+    BACKBONES.add(_backbone.stages.__name__, _backbone, is_shipped=True)
+
+
+def register_backbone(name: str, backbone: Stages) -> None:
     """Makes `name` a choice for `model.name`.
 
     Args:
@@ -51,10 +75,11 @@ def _is_stage(stage: object) -> bool:
     return callable(stage) and not isinstance(stage, nn.Module)
 
 
-def find_backbone(name: str) -> Backbone:
+def find_backbone(name: str, options: Mapping[str, Any] = {}) -> Backbone:
     """The backbone called `name`."""
     if name in BACKBONES:
-        return BACKBONES[name]
+        value = BACKBONES[name].value
+        return value if isinstance(value, Backbone) else Backbone(partial(value, **options))
     match = re.fullmatch(_WRN, name)
     if not match:
         raise unknown_name("model.name", name, ["wrn28_2", "wrnD_K", *BACKBONES])
@@ -64,4 +89,4 @@ def find_backbone(name: str) -> Backbone:
             f"model.name={name} is not a WRN: use a depth of 10, 16, 22, 28 ... {_MAX_WRN_DEPTH}"
             f" and a width from 1 to {_MAX_WRN_WIDTH}, as in wrn28_2."
         )
-    return partial(resnets.wide_resnet, depth=depth, width=width)
+    return Backbone(partial(resnets.wide_resnet, depth=depth, width=width))

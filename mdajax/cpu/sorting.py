@@ -1,9 +1,11 @@
 """Sorting many short columns at once."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
-from mdajax.augment.geometry import IN_BOUNDS
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def sort_rows(values: jax.Array) -> jax.Array:
@@ -14,7 +16,7 @@ def sort_rows(values: jax.Array) -> jax.Array:
         default=lambda values: jnp.argsort(values, axis=0).astype(jnp.int32),
     )
     places = order * values.shape[1] + jnp.arange(values.shape[1])  # Flat indices gather faster.
-    return values.ravel().at[places].get(**IN_BOUNDS)
+    return values.ravel().at[places].get(**_IN_BOUNDS)
 
 
 def _network_order(values: jax.Array) -> jax.Array:
@@ -32,7 +34,7 @@ def _network_order(values: jax.Array) -> jax.Array:
     rows = jnp.arange(size, dtype=jnp.int32)
 
     def compare(keys: jax.Array, mask: jax.Array) -> tuple[jax.Array, None]:
-        partners = keys.at[rows ^ mask].get(**IN_BOUNDS)
+        partners = keys.at[rows ^ mask].get(**_IN_BOUNDS)
         is_first = (rows < rows ^ mask)[:, None]
         return jnp.where(is_first, jnp.minimum(keys, partners), jnp.maximum(keys, partners)), None
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 
-def plain(x: jax.Array, kernel: jax.Array, stride: int, margin: int | None = None) -> jax.Array:
+def _plain(x: jax.Array, kernel: jax.Array, stride: int, margin: int | None = None) -> jax.Array:
     """XLA's own convolution, padded by `margin` or else by half the kernel."""
     padding = [(len(kernel) // 2 if margin is None else margin,) * 2] * 2
     return jax.lax.conv_general_dilated(
@@ -16,12 +16,12 @@ def plain(x: jax.Array, kernel: jax.Array, stride: int, margin: int | None = Non
 
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """`plain`, without its slow case."""
+    """XLA's convolution, without its slow case."""
     if min(x.shape[1:3]) >= len(kernel):
-        return plain(x, kernel, stride)
+        return _plain(x, kernel, stride)
     # Given an image smaller than the kernel, XLA would swap the two and run 15 times slower.
     padded = jnp.pad(x, [(0, 0), *[(len(kernel) // 2,) * 2] * 2, (0, 0)])
-    return plain(jax.lax.optimization_barrier(padded), kernel, stride, margin=0)
+    return _plain(jax.lax.optimization_barrier(padded), kernel, stride, margin=0)
 
 
 def backward(kernel: jax.Array, stride: int) -> tuple[Callable, Callable]:

@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
-from ml_collections import ConfigDict
 
 from mdajax import console
+from mdajax.config.experiment import Experiment
 from mdajax.data.splits import SPLITS
 from mdajax.errors import some_of
 from mdajax.evaluation.scores import headline
 from mdajax.outputs import MODEL_FOLDER, REPORT_FILE
-from mdajax.runs.build import Experiment
 from mdajax.training import devices
+from mdajax.training.recipe import Recipe
 
 
 def say(text: str) -> None:
@@ -21,18 +21,12 @@ def say(text: str) -> None:
         console.say(text)
 
 
-def data_title(config: ConfigDict) -> str:
-    return (
-        Path(config.data.dir).absolute().name if config.data.name == "folder" else config.data.name
-    )
-
-
 def facts(experiment: Experiment) -> dict[str, str]:
     """What is trained, on what, and for how long."""
     config, dataset = experiment.config, experiment.dataset
-    height, width = experiment.framing.size
+    height, width = experiment.crop.size
     counts = ", ".join(f"{len(dataset.splits[s]):,} {s}" for s in SPLITS if s in dataset.splits)
-    side = experiment.eval_framing.size[0]
+    side = experiment.eval_crop.size[0]
     tested = f" (evaluated at {side})" if side != height else ""
     start = f" from {config.model.pretrained}" if config.model.pretrained else ""
     is_shared = len(experiment.head_names) > 1
@@ -48,8 +42,13 @@ def facts(experiment: Experiment) -> dict[str, str]:
     }
 
 
-def introduction(experiment: Experiment, folder: Path) -> str:
+def introduction(experiment: Experiment, recipe: Recipe, folder: Path) -> str:
     lines = [f"{name:9}{fact}" for name, fact in {**facts(experiment), "Folder": folder}.items()]
+    if not recipe.can_split and devices.shards().count > 1:
+        lines += [
+            "The backbone runs unsplit, as splitting its batch would change the result. With"
+            " mdajax.layers.BatchNorm and no random numbers of its own, it would use every device."
+        ]
     return "\n".join([*experiment.dataset.notices, *lines])
 
 

@@ -1,0 +1,1 @@
+"""Every CPU-only kernel and process setting. Nothing here changes a result beyond rounding."""

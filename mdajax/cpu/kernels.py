@@ -1,0 +1,93 @@
+"""Swaps the CPU's convolution kernels into a traced network, so that no model knows of them."""
+
+import collections
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+
+from mdajax.cpu.convolution import Activation, convolve, convolve_for_training
+
+Result = TypeVar("Result")
+Equation = Any
+
+_NHWC_HWIO = (0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2)
+_MAX_GROUPS = 4  # Each is convolved apart.
+
+
+def with_fast_convolutions(function: Callable[[], Result], *, training: bool = False) -> Result:
+    """`function()`. On a CPU its convolutions take our kernels, with any BatchNorm and ReLU before.
+
+    With `training`, so do their gradients, which then cannot be differentiated again.
+    """
+    if jax.default_backend() != "cpu":
+        return function()
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)()
+    equations, kernel = traced.jaxpr.eqns, convolve_for_training if training else convolve
+    uses = collections.Counter(id(value) for equation in equations for value in equation.invars)
+    # The equation behind each value that only one other reads, and so need not be kept.
+    sources = {id(v): e for e in equations for v in e.outvars if uses[id(v)] == 1}
+    swapped = [_swapped(e, sources, kernel) if _is_covered(e) else e for e in equations]
+    outputs = jax.core.eval_jaxpr(traced.jaxpr.replace(eqns=swapped), traced.consts)
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+
+def _is_covered(equation: Equation) -> bool:
+    """A convolution by an odd, square kernel, padded by half of it all round."""
+    if equation.primitive.name != "conv_general_dilated":
+        return False
+    options, (images, kernel) = equation.params, (value.aval for value in equation.invars)
+    size = kernel.shape[0]
+    return (
+        tuple(options["dimension_numbers"]) == _NHWC_HWIO
+        and (size % 2, kernel.shape[1]) == (1, size)
+        and tuple(options["padding"]) == ((size // 2,) * 2,) * 2
+        and len(set(options["window_strides"])) == 1
+        and {*options["lhs_dilation"], *options["rhs_dilation"], options["batch_group_count"]}
+        == {1}
+        and options["feature_group_count"] <= _MAX_GROUPS
+        and isinstance(images.shape[0], int)
+        and images.dtype == equation.outvars[0].aval.dtype
+    )
+
+
+def _swapped(equation: Equation, sources: dict[int, Equation], kernel: Callable) -> Equation:
+    images, weights = equation.invars
+    stride, groups = equation.params["window_strides"][0], equation.params["feature_group_count"]
+
+    @jax.jit
+    def fast_convolution(weights: jax.Array, x: jax.Array, *norm: jax.Array) -> jax.Array:
+        arrays = x.reshape(images.aval.shape), Activation(*norm) if norm else None, weights
+        parts = [jax.tree.map(lambda a, i=i: _group(a, i, groups), arrays) for i in range(groups)]
+        return jnp.concatenate([kernel(*part, stride) for part in parts], -1)
+
+    inputs = [weights, *(_before_activation(images, sources) or [images])]
+    (call,) = jax.make_jaxpr(fast_convolution)(*(value.aval for value in inputs)).eqns
+    return call.replace(invars=inputs, outvars=equation.outvars)
+
+
+def _group(array: jax.Array, index: int, groups: int) -> jax.Array:
+    return jnp.split(array, groups, -1)[index] if groups > 1 else array
+
+
+def _before_activation(images: Any, sources: dict[int, Equation]) -> list[Any]:
+    """`x, gain, offset`, if the images are `relu(scale_and_shift(x, gain, offset))`."""
+    source = sources.get(id(images))
+    if source and source.primitive.name == "reshape" and not source.params["dimensions"]:
+        source = sources.get(id(source.invars[0]))  # `vmap` folds its axis into the batch.
+    norm = sources.get(id(source.invars[0])) if _called(source) == "relu" else None  # type: ignore[union-attr]
+    if norm and _called(norm) == "scale_and_shift":
+        channels = images.aval.shape[-1:]
+        if norm.invars[1].aval.shape == norm.invars[2].aval.shape == channels:
+            return norm.invars
+    return []
+
+
+def _called(equation: Equation | None) -> str:
+    """The name of the compiled function that an equation calls."""
+    if equation and "call_jaxpr" in equation.params:  # One with a derivative of its own.
+        (inner,) = jax.extend.core.jaxprs_in_params(equation.params)
+        equation = inner.eqns[0] if len(inner.eqns) == 1 else None
+    return equation.params.get("name", "") if equation else ""

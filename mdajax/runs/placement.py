@@ -1,0 +1,64 @@
+"""Placing an experiment on the devices at hand, so that their number changes only the rounding."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from mdajax.backbones import BACKBONES
+from mdajax.config.experiment import Experiment
+from mdajax.errors import UserError
+from mdajax.runs.build import build_augmenters
+from mdajax.shards import Shards
+from mdajax.training import devices
+from mdajax.training.forward import forward
+from mdajax.training.recipe import Recipe
+
+
+def check_platform(config: ConfigDict) -> None:
+    if config.platform not in ("auto", devices.platform()):
+        raise UserError(
+            f"platform={config.platform}, but JAX found {devices.describe()}. Install the cuda or"
+            " tpu extra on a machine that has the device, or set platform=auto."
+        )
+
+
+def placed_recipe(experiment: Experiment) -> Recipe:
+    """The recipe with each batch shared among all devices, unless that would change its result."""
+    config, recipe, shards = experiment.config, experiment.recipe, devices.shards()
+    is_padded = config.batch_size // config.micro_batches % shards.count > 0
+    if BACKBONES.is_users(config.model.name) and not _splits_exactly(experiment, is_padded):
+        return dataclasses.replace(recipe, can_split=False)
+    augmenters = build_augmenters(config, experiment.dataset, shards)
+    return dataclasses.replace(recipe, shards=shards, augmenters=augmenters)
+
+
+def _splits_exactly(experiment: Experiment, is_padded: bool) -> bool:
+    """Tries the backbone on a few unlike images, whole and on two simulated devices."""
+    model = experiment.recipe.model.clone(num_heads=1, dtype=np.float32)
+    whole = dataclasses.replace(experiment.recipe, model=model, can_split=False)
+    split = dataclasses.replace(whole, can_split=True, shards=Shards((devices.AXIS,), 2))
+    draws, count = np.random.RandomState(0), 3 if is_padded else 4
+    views = draws.rand(2, count, *experiment.crop.size, 3) * draws.rand(2, count, 1, 1, 3)
+    views, key = views.astype(np.float32), jax.random.key(0)
+
+    def nudged(x: np.ndarray) -> np.ndarray:  # A branch may start switched off, by zeros.
+        return x if x.any() else (x + 0.1 * draws.rand(*x.shape)).astype(x.dtype)
+
+    variables = jax.tree.map(nudged, jax.device_get(model.lazy_init(key, views[0])))
+
+    def run(recipe: Recipe) -> Any:
+        def on_device(variables: Any, views: jax.Array) -> Any:
+            return forward(recipe, model, variables, views, key)
+
+        on_both = jax.vmap(on_device, None, axis_name=devices.AXIS, axis_size=2)
+        with jax.default_matmul_precision("highest"):
+            return jax.tree.leaves(jax.jit(on_both)(variables, views))
+
+    try:
+        pairs = zip(run(split), run(whole), strict=True)
+    except Exception:  # It draws random numbers by itself, or cannot take a mask.
+        return False
+    return all(np.abs(a - b).max() <= 1e-4 * np.abs(b).max() + 1e-6 for a, b in pairs)

@@ -1,0 +1,54 @@
+"""How to train: everything about a run that never changes."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import optax
+
+from mdajax.augment.protocol import Augmenter
+from mdajax.beta import BetaSchedule
+from mdajax.losses import multi_da_loss
+from mdajax.models.networks import MultiHead, Variables
+from mdajax.shards import Shards
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """The model has one head for each augmenter.
+
+    Attributes:
+        loss: from logits, labels and beta to [N, B] losses, or to those and a dict of metrics.
+        learning_rate: the optimiser's schedule, for the log.
+        pool_views: whether BatchNorm's statistics are of all views together, or of each.
+        pretrained: a plain network's variables, or some of them, to start from.
+        frozen: the names of the stages that training leaves as they are.
+        average_decay: of the moving average of the variables; 0 keeps none.
+        shards: the devices that share each batch.
+        can_split: whether the backbone gives the same on a batch that is split by view or device.
+    """
+
+    model: MultiHead
+    augmenters: tuple[Augmenter, ...]
+    optimizer: optax.GradientTransformation
+    beta: BetaSchedule
+    num_classes: int
+    loss: Callable[[jax.Array, jax.Array, jax.Array], Any] = multi_da_loss
+    learning_rate: optax.Schedule | None = None
+    pool_views: bool = True
+    label_smoothing: float = 0.0
+    dropout: float = 0.0
+    micro_batches: int = 1
+    pretrained: Variables = dataclasses.field(default_factory=dict, repr=False)
+    frozen: tuple[str, ...] = ()
+    average_decay: float = 0.0
+    shards: Shards = dataclasses.field(default_factory=Shards)
+    can_split: bool = True
+
+    def trained(self, params: Any) -> Any:
+        """The parameters without those of the frozen stages."""
+        return {
+            part: {name: own for name, own in stages.items() if name not in self.frozen}
+            for part, stages in params.items()
+        }
