@@ -56,3 +56,9 @@ def test_links_lead_to_a_file_and_its_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_architecture_page_quotes_code_that_exists():
+    quotes = re.findall(r"\| `(\S+\.py)`: `(.*)` \|", (ROOT / "docs/architecture.md").read_text())
+    assert len(quotes) == 6
+    assert all(code in (ROOT / "mdajax" / name).read_text() for name, code in quotes)
