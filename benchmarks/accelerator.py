@@ -21,6 +21,7 @@ from timing import heading, row, seconds_per_call
 import mdajax
 from mdajax.models.networks import MultiHead, _Stages
 from mdajax.runs.build import build_experiment
+from mdajax.runs.placement import placed_recipe
 from mdajax.training import devices
 from mdajax.training.feed import training_batches
 from mdajax.training.state import initial_state
@@ -79,9 +80,11 @@ def agreement(args):
 
 def variants(args):
     experiment = experiment_for(args)
-    recipe, model = experiment.recipe, experiment.recipe.model
+    recipe, model = placed_recipe(experiment), experiment.recipe.model
     train, framing = experiment.dataset.train, experiment.crop
-    batch = next(training_batches(train, framing, experiment.order, range(1)))
+    batch = next(
+        training_batches(train, framing, experiment.order, range(1), jax.local_device_count())
+    )
 
     def time_step(recipe, step=train_step, per_call=1, flags=None):
         def call(state, batch):

@@ -43,7 +43,9 @@ def main(arguments: Sequence[str]) -> int:
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
         if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
             raise
-        return _fail("Error: Out of memory. Use a smaller batch_size or model.", 1)
+        return _fail(
+            "Error: Out of memory. Raise micro_batches, or use a smaller batch_size or model.", 1
+        )
     return 0
 
 

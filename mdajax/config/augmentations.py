@@ -1,5 +1,6 @@
 """Augmentations by name. The options of each are config fields, with its function's defaults."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -104,76 +105,84 @@ def _saved_teacher(folder: str, dataset: Dataset, shards: Shards) -> Teacher:
     return fixed_teacher(lambda own, x: shards.apply(partial(logits, own), x), model.variables)
 
 
-def _ship(name: str, function: Any, *, mixes: bool = False, **options: tuple[Any, ...]) -> None:
-    """Each option is its help and limits. Its default is the function's, or else TeachAugment's."""
+def _ship(name: str, function: Any, *, mixes: bool = False, **options: Setting) -> None:
+    """Each option takes its default from the function, or else from TeachAugment's class."""
     known = {**parameters(TeachAugment), **parameters(function)}
-    settings = {option: Setting(known[option].default, *own) for option, own in options.items()}
+    settings = {k: dataclasses.replace(own, default=known[k].default) for k, own in options.items()}
     AUGMENTATIONS.add(name, function, settings, is_shipped=True, mixes=mixes)
 
+
+_option = partial(Setting, None)
+_FACTOR = _option("Its factor lies within this of 1.", high=1)
 
 _ship("none", lambda key, images, labels: (images, labels))
 _ship(
     "randaugment",
     _randaugment,
-    num_ops=("Operations for each image.", 0, 100),
-    magnitude=("Their strength, from 0 to 10.", 0, 10),
-    table=("What the magnitude means for each operation.", 0, 0, tuple(TABLES)),
+    num_ops=_option("Operations for each image.", high=100),
+    magnitude=_option("Their strength, from 0 to 10.", high=10),
+    table=_option("What the magnitude means for each operation.", choices=tuple(TABLES)),
 )
 _ship(
     "mixup",
     augment.mixup,
     mixes=True,
-    alpha=("Mixup draws its shares from Beta(alpha, alpha).", MIN_ALPHA),
-    per_batch=("Draw one share for the batch, not for each example.",),
+    alpha=_option("Mixup draws its shares from Beta(alpha, alpha).", low=MIN_ALPHA),
+    per_batch=_option("Draw one share for the batch, not for each example."),
 )
 _ship(
     "cutmix",
     augment.cutmix,
     mixes=True,
-    alpha=("CutMix draws its areas from Beta(alpha, alpha).", MIN_ALPHA),
-    per_batch=("Draw one box for the batch, not for each example.",),
+    alpha=_option("CutMix draws its areas from Beta(alpha, alpha).", low=MIN_ALPHA),
+    per_batch=_option("Draw one box for the batch, not for each example."),
 )
-_ship("cutout", augment.cutout, side=("Of Cutout's square, alone or after TeachAugment.", 0, 2048))
+_ship(
+    "cutout",
+    augment.cutout,
+    side=_option("Of Cutout's square, alone or after TeachAugment.", high=2048),
+)
 _ship("trivial_augment", augment.trivial_augment)
 _ship(
     "autoaugment",
     _autoaugment,
-    policy=("Auto is cifar10 for small images.", 0, 0, ("auto", *POLICIES)),
+    policy=_option("Auto is cifar10 for small images.", choices=("auto", *POLICIES)),
 )
 _ship(
     "augmix",
     augment.augmix,
-    severity=("The greatest strength of an operation.", 0.1, 10),
-    width=("Chains of operations to blend.", 1, 16),
+    severity=_option("The greatest strength of an operation.", low=0.1, high=10),
+    width=_option("Chains of operations to blend.", low=1, high=16),
 )
 _ship(
     "random_erasing",
     partial(augment.random_erasing, max_area=0.33),
-    probability=("An image's chance of a box.", 0, 1),
-    max_area=("The most that a box hides.", MIN_ERASED_AREA, 1),
+    probability=_option("An image's chance of a box.", high=1),
+    max_area=_option("The most that a box hides.", low=MIN_ERASED_AREA, high=1),
 )
 _ship(
     "color_jitter",
     augment.color_jitter,
-    mixes=False,
-    **dict.fromkeys(
-        ("brightness", "contrast", "saturation"), ("Its factor lies within this of 1.", 0, 1)
-    ),
-    hue=("The greatest shift, in turns of the wheel.", 0, 0.5),
+    brightness=_FACTOR,
+    contrast=_FACTOR,
+    saturation=_FACTOR,
+    hue=_option("The greatest shift, in turns of the wheel.", high=0.5),
 )
 _ship(
     "teachaugment",
     _teachaugment,
-    teacher=("A saved model; empty is the target's moving average.",),
-    teacher_rate=("The moving average's final rate.", 0, 1),
-    teacher_weight=("Factor on the teacher's loss.",),
-    colour_weight=("Factor on the sliced-Wasserstein term.",),
-    non_saturating=("If false, maximise the target's loss directly.",),
-    smoothing=("Of the labels in the non-saturating loss.", 0, 1),
-    n_inner=("Train steps for each update of the augmenter.", 1),
-    learning_rate=("Of the augmenter's AdamW.",),
-    weight_decay=("Of the augmenter's AdamW.",),
-    snapshot_share=("Share of the run between replay snapshots; 0 switches replay off.", 0, 1),
-    replay_size=("The most snapshots kept.", 1, 1000),
-    replay_decay=("A snapshot's chance over the next one's.", 0, 1),
+    teacher=_option("A saved model; empty is the target's moving average."),
+    teacher_rate=_option("The moving average's final rate.", high=1),
+    teacher_weight=_option("Factor on the teacher's loss."),
+    colour_weight=_option("Factor on the sliced-Wasserstein term."),
+    non_saturating=_option("If false, maximise the target's loss directly."),
+    smoothing=_option("Of the labels in the non-saturating loss.", high=1),
+    n_inner=_option("Train steps for each update of the augmenter.", low=1),
+    learning_rate=_option("Of the augmenter's AdamW."),
+    weight_decay=_option("Of the augmenter's AdamW."),
+    snapshot_share=_option(
+        "Share of the run between replay snapshots; 0 switches replay off.", high=1
+    ),
+    replay_size=_option("The most snapshots kept.", low=1, high=1000),
+    replay_decay=_option("A snapshot's chance over the next one's.", high=1),
 )

@@ -1,5 +1,6 @@
 """What is shown and logged beside training. It only observes, and only on the primary host."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from mdajax.training.state import TrainState
 Callback = Callable[[int, dict[str, Any]], object]
 
 
-class Monitor:
+class Monitor(contextlib.AbstractContextManager["Monitor"]):
     """Follows a run that has `done` steps behind it."""
 
     def __init__(
@@ -61,7 +62,7 @@ class Monitor:
                     picture = sample_grid(params, experiment.dataset, experiment.crop)
                     write_atomically(pictures / f"view{view}_step{step:07}.png", picture)
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._progress.close()
         if self._profile:
             self._profile.close()

@@ -1,8 +1,7 @@
 """One run, from a config to a saved model and its result."""
 
-import contextlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,10 +16,9 @@ from mdajax.reporting.monitor import Callback, Monitor
 from mdajax.runs import folder as run_folder
 from mdajax.runs import results
 from mdajax.runs.build import build_experiment
-from mdajax.runs.memory import check_memory
 from mdajax.runs.placement import check_platform, placed_recipe
 from mdajax.runs.selection import mean_accuracies, selection_trials
-from mdajax.training import checkpoints, devices
+from mdajax.training import checkpoints, devices, memory
 from mdajax.training.feed import training_batches
 from mdajax.training.loop import Cadence, train
 from mdajax.training.recipe import Recipe
@@ -53,20 +51,20 @@ def train_and_evaluate(
     folder = Path(workdir).expanduser() if workdir else None
     version = devices.on_primary(partial(run_folder.format_of, folder))
     experiment = build_experiment(config, format_version=version)
-    return _once(experiment, folder, callbacks=list(callbacks), force=force)
+    return _result(experiment, folder, callbacks=list(callbacks), force=force)
 
 
-def _once(
+def _result(
     experiment: Experiment, folder: Path | None, *, callbacks: Sequence[Callback] = (), **rules: Any
 ) -> dict[str, Any]:
-    """The result, from the folder if the run has finished there."""
+    """Reads the result if the run has finished. Otherwise runs any selection trials, then it."""
     trials, claim = selection_trials(experiment), run_folder.Claim.of(experiment, folder, **rules)
     if result := claim.finished_result():
         say(f"The run in {claim.folder} has already finished.")
     else:
-        check_memory(experiment)
+        memory.check_shapes(experiment.recipe, experiment.config.batch_size, experiment.crop.size)
         with claim.held():
-            run_trial = partial(_once, force=claim.force, is_trial=True)
+            run_trial = partial(_result, force=claim.force, is_trial=True)
             selected = mean_accuracies(trials, claim.folder, run_trial)
             result = _run(experiment, claim.folder, selected, callbacks)
     say(summary(result, claim.folder))
@@ -84,11 +82,9 @@ def _run(
     say(introduction(experiment, recipe, folder))
 
     start = devices.on_primary(partial(_restore, experiment, folder))
-    with contextlib.closing(
-        Monitor(experiment, folder, int(start.state.step), callbacks)
-    ) as monitor:
+    with Monitor(experiment, folder, int(start.state.step), callbacks) as monitor:
         watch = partial(_watch, experiment, evaluate, monitor)
-        end = _train(experiment, recipe, start, folder, monitor, watch)
+        end = _train(experiment, recipe, start, folder, on_step=monitor.on_step, evaluate=watch)
         watched = watch(end.state)
     result, predictions = results.measure(experiment, end, evaluate, watched, selected)
     devices.on_primary(partial(results.export, experiment, end, result, predictions, folder))
@@ -101,12 +97,7 @@ def _restore(experiment: Experiment, folder: Path) -> Snapshot:
 
 
 def _train(
-    experiment: Experiment,
-    recipe: Recipe,
-    start: Snapshot,
-    folder: Path,
-    monitor: Monitor,
-    watch: Callable[[TrainState], Any],
+    experiment: Experiment, recipe: Recipe, start: Snapshot, folder: Path, **observers: Any
 ) -> Snapshot:
     config, copies = experiment.config, devices.copies_for(recipe.shards)
     steps, examples = range(int(start.state.step), config.steps), experiment.dataset.train
@@ -117,9 +108,7 @@ def _train(
     def save(snapshot: Snapshot) -> None:
         devices.on_primary(partial(checkpoints.save, folder / CHECKPOINT_FOLDER, snapshot))
 
-    return train(
-        recipe, start, batches, cadence, on_step=monitor.on_step, evaluate=watch, save=save
-    )
+    return train(recipe, start, batches, cadence, save=save, **observers)
 
 
 def _watch(experiment: Experiment, evaluate: Evaluator, monitor: Monitor, state: TrainState) -> Any:

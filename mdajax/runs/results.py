@@ -33,9 +33,8 @@ def measure(
     split = "test" if "test" in splits else "validation"
     is_watched = split == experiment.watched_split
     # The images that give the figure never choose the head, as that would flatter it.
-    head, chosen_by = _choose_head(
-        config.selection.head, selected, None if is_watched else validated
-    )
+    unreported = None if is_watched else validated
+    head, chosen_by = _choose_head(config.selection.head, selected, unreported)
     variables = end.state.evaluated
     predictions = watched if is_watched else evaluate(variables, splits[split], crop)
     accuracies = predictions.head_accuracies

@@ -40,11 +40,8 @@ def forward(
     of_views = jax.vmap(of_view, out_axes=(-3, 0), axis_name=VIEWS)
     logits, changes = with_fast_convolutions(lambda: of_views(*shard), training=True)
     logits = shards.gather(logits, views.shape[1], logits.ndim - 2)
-    return logits.reshape(*logits.shape[:-3], *shape, -1), jax.tree.map(_mean_over_views, changes)
-
-
-def _mean_over_views(changes: jax.Array) -> jax.Array:
-    return changes.mean(0)
+    changes = jax.tree.map(lambda by_view: by_view.mean(0), changes)
+    return logits.reshape(*logits.shape[:-3], *shape, -1), changes
 
 
 def target(

@@ -13,7 +13,7 @@ import numpy as np
 
 from mdajax.augment.protocol import Metrics
 from mdajax.errors import Interrupted, RunFailed
-from mdajax.training import devices
+from mdajax.training import devices, memory
 from mdajax.training.recipe import Recipe
 from mdajax.training.signals import deferred_signals
 from mdajax.training.state import Snapshot, TrainState
@@ -96,7 +96,8 @@ def _compile(
     ] + [(1, partial(train_step, recipe))]
     compiled = [(period, devices.pmap_step(step, donate_first=True)) for period, step in steps]
     for _, step in compiled:
-        step.lower(state, batch).compile()  # Now, so that the clock never counts it.
+        # Now, so that the clock never counts it.
+        memory.check_compiled(step.lower(state, batch).compile(), len(batch.rows))
     latest: Metrics = {}
 
     def advance(state: TrainState, batch: Batch, done: int) -> tuple[TrainState, Metrics]:

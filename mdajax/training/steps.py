@@ -162,6 +162,7 @@ def _merged(params: Any, trained: Any) -> Any:
 
 def _step_keys(state: TrainState) -> jax.Array:
     *_, key = seed_keys(state.seed)
+    # Folding in 0 keeps the draws of a run that began under release 0.3.0.
     return jax.random.split(jax.random.fold_in(jax.random.fold_in(key, state.step), 0), 3)
 
 

@@ -7,8 +7,9 @@ import pytest
 from mdajax import UserError, export_model, load_model, notebook, train_and_evaluate
 from mdajax.data.sources import load_dataset
 from mdajax.runs import folder as run_folder
-from mdajax.runs import identity, memory
+from mdajax.runs import identity
 from mdajax.runs.build import build_experiment
+from mdajax.training import memory
 from tests.support import DEVICES, folder_state, small_config
 
 SETTINGS = {"selection.head": 1, "eval_every_steps": 20, "steps": 60}
@@ -160,8 +161,8 @@ def test_a_run_never_goes_inside_the_data_or_another_runs_files(finished, cifar_
 @pytest.mark.parametrize(
     ("changes", "advice"),
     [
-        ({"model.name": "wrn100_64"}, "smaller model.name than"),
-        ({"batch_size": 96, "data.image_size": 512}, r"batch_size \(96\) or data.image_size"),
+        ({"model.name": "wrn100_64"}, "smaller model.name"),
+        ({"batch_size": 96, "data.image_size": 512}, "batch_size or data.image_size"),
     ],
 )
 def test_what_cannot_fit_is_refused_with_the_setting(

@@ -8,8 +8,8 @@ import optax
 import pytest
 
 from mdajax import augment
-from mdajax.errors import Interrupted, RunFailed
-from mdajax.training import checkpoints
+from mdajax.errors import Interrupted, RunFailed, UserError
+from mdajax.training import checkpoints, memory
 from mdajax.training.loop import Cadence, train
 from mdajax.training.state import initial_state
 from tests.training.recipes import (
@@ -74,3 +74,10 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoints(tmp_path, 
     with pytest.raises(RunFailed, match=found):
         run(recipe_of(unchanged, optimizer=optimizer), tmp_path, Cadence(10, save_every=2))
     assert saved_steps(tmp_path) == [2, 4]
+
+
+def test_a_compiled_step_that_cannot_fit_is_refused_before_it_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 1000)
+    with pytest.raises(UserError, match="micro_batches"):
+        run(recipe_of(unchanged), tmp_path, Cadence(1), recorder := Recorder())
+    assert not recorder.steps

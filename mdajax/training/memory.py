@@ -1,4 +1,4 @@
-"""Refusing a run that cannot fit, from its shapes, before anything is allocated or compiled."""
+"""Refusing a run that cannot fit, before its memory is taken."""
 
 import contextlib
 import math
@@ -11,38 +11,47 @@ import jax
 import jax.extend
 import psutil
 
-from mdajax.config.experiment import Experiment
 from mdajax.errors import UserError
 from mdajax.models.layers import Mode
 from mdajax.training import devices
+from mdajax.training.recipe import Recipe
 
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 _STATE_COPIES = 3  # The weights, their gradients and their momentum, in float32.
+_KEPT_FACTOR = 1.25  # The least, in measured steps, of all scratch memory over the products.
+_SMALLER_BATCH = "Raise micro_batches, lower batch_size or data.image_size, or use a smaller model."
 
 
-def check_memory(experiment: Experiment) -> None:
+def check_shapes(recipe: Recipe, batch_size: int, image_size: tuple[int, int]) -> None:
     """Adds up the least that a step needs, stage by stage, and stops as soon as it is too much."""
-    config, available = experiment.config, available_bytes()
-    is_shared = devices.platform() == "cpu"  # A CPU's devices all draw on the host's memory.
-    copies = jax.local_device_count() if is_shared else 1
-    views = experiment.views_per_step * copies / jax.device_count()
-    images = 3 * 4 * math.prod(experiment.crop.size) * experiment.views_per_step * copies
-    weights, activations = 0.0, 0.0
-    for parameter_bytes, activation_bytes in _stage_bytes(experiment):
+    available, views = available_bytes(), batch_size * len(recipe.augmenters)
+    copies = _sharing(jax.local_device_count())
+    weights, others = 0.0, 3.0 * 4 * math.prod(image_size) * views * copies
+    at_once = views * copies / jax.device_count() / recipe.micro_batches
+    for parameter_bytes, product_bytes in _stage_bytes(recipe, image_size):
         weights += _STATE_COPIES * copies * parameter_bytes
-        activations += views / config.micro_batches * activation_bytes
-        if (needed := weights + activations + images) > available:
-            advice = f"Use a smaller model.name than {config.model.name}."
-            if weights < available / 2:
-                advice = (
-                    f"Lower batch_size ({config.batch_size}) or data.image_size"
-                    f" ({experiment.crop.size[0]}), raise micro_batches, or use a smaller"
-                    " model.name."
-                )
-            raise UserError(
-                f"This run needs over {needed / 2**30:,.1f} GiB of memory, and"
-                f" {available / 2**30:,.1f} GiB is at hand. {advice}"
-            )
+        others += _KEPT_FACTOR * at_once * product_bytes
+        advice = "Use a smaller model.name." if weights > available / 2 else _SMALLER_BATCH
+        _require(weights + others, available, advice)
+
+
+def check_compiled(step: Any, copies: int) -> None:
+    """The exact check, of a step that is compiled but has not run."""
+    if analysis := step.memory_analysis():
+        _require(analysis.temp_size_in_bytes * _sharing(copies), available_bytes(), _SMALLER_BATCH)
+
+
+def _sharing(copies: int) -> int:
+    """How many devices draw on the same memory."""
+    return copies if devices.platform() == "cpu" else 1
+
+
+def _require(needed: float, available: float, advice: str) -> None:
+    if needed > available:
+        raise UserError(
+            f"This run needs over {needed / 2**30:,.1f} GiB of memory, and"
+            f" {available / 2**30:,.1f} GiB is at hand. {advice}"
+        )
 
 
 def available_bytes() -> float:
@@ -58,15 +67,15 @@ def available_bytes() -> float:
     return min(limits)
 
 
-def _stage_bytes(experiment: Experiment) -> Iterator[tuple[int, int]]:
+def _stage_bytes(recipe: Recipe, image_size: tuple[int, int]) -> Iterator[tuple[int, int]]:
     """Each stage's parameters, and what it keeps of one view for the gradient, over all heads."""
-    model, key = experiment.recipe.model, jax.eval_shape(jax.random.key, 0)
-    x: Any = jax.ShapeDtypeStruct((1, *experiment.crop.size, 3), model.dtype)
+    model, key = recipe.model, jax.eval_shape(jax.random.key, 0)
+    x: Any = jax.ShapeDtypeStruct((1, *image_size, 3), model.dtype)
     for i, stage in enumerate(model.stages):
         run = jax.make_jaxpr(stage().init_with_output, static_argnums=2, return_shape=True)
         traced, (x, variables) = run(key, x, Mode())
         heads = 1 if i <= model.shared_blocks else model.num_heads
-        kept = 0 if i < len(experiment.recipe.frozen) else _product_bytes(traced.jaxpr)
+        kept = 0 if i < len(recipe.frozen) else _product_bytes(traced.jaxpr)
         yield heads * sum(4 * leaf.size for leaf in jax.tree.leaves(variables)), heads * kept
 
 
