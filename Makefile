@@ -25,8 +25,8 @@ lint: .venv/installed-dev
 # Locks the newest versions that pyproject.toml admits, for every platform and Python, and tests them.
 upgrade: | $(BIN)/pip
 	$(INSTALL) uv
-	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade \
-		--quiet --no-annotate --custom-compile-command "make upgrade" --output-file $(LOCK)
+	$(BIN)/uv pip compile pyproject.toml --extra dev --extra onnx --universal --python-version 3.11 \
+		--upgrade --quiet --no-annotate --custom-compile-command "make upgrade" --output-file $(LOCK)
 	$(MAKE) test test-slow
 
 $(BIN)/pip:

@@ -36,7 +36,7 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> UserError:
 def some_of(names: Sequence[str], most: int = 3) -> str:
     """The first few names, and how many follow."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+    return ", ".join(names[:most]).replace("\n", "\\n") + more
 
 
 def damaged_file(path: object, cause: object) -> UserError:

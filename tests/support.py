@@ -11,6 +11,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import PIL
+import pytest
 from PIL import Image
 
 from mdajax.backbones import find_backbone
@@ -150,3 +151,8 @@ def pretrained_variables(source, name, num_classes):
     return pretrained.pretrained_variables(
         source, name, backbone.stages(num_classes), backbone.checkpoints
     )
+
+
+def need_nnx():
+    """Flax's NNX, which ONNX export needs too, may lag behind the newest JAX."""
+    pytest.importorskip("flax.nnx", exc_type=ImportError)

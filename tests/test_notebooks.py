@@ -7,7 +7,7 @@ import pytest
 
 import mdajax
 from mdajax import notebook
-from tests.support import ROOT
+from tests.support import ROOT, need_nnx
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
@@ -41,7 +41,9 @@ def test_a_full_run_refuses_the_cpu():
         notebook.check_devices(need_accelerator=True)
 
 
+@pytest.mark.slow
 def test_the_nnx_example_learns():
+    need_nnx()
     accuracies, beta = runpy.run_path(str(ROOT / "examples/nnx_loop.py"))["main"](steps=100)
     assert accuracies.min() > 0.7
     assert beta.min() > 0.3

@@ -63,8 +63,6 @@ def _accuracy_lines(scores: dict[str, Any]) -> Iterator[str]:
     split = "" if scores["split"] == "all" else f"{scores['split']} "
     height, width = scores["image_size"]
     yield from headline(scores, f"{split}images at {height} x {width}")
-    if scores["split"] == "all":
-        yield "That is every image there, as this model has no record of its training files."
 
 
 def _corruption_lines(scores: dict[str, Any]) -> Iterator[str]:

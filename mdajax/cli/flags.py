@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ml_collections import ConfigDict
 
 import mdajax
-from mdajax.config.fields import all_settings, changed, parse_field
+from mdajax.config.fields import all_settings, changed, parse_field, unknown_field
 from mdajax.config.files import load_config, shipped_configs
-from mdajax.errors import UserError, unknown_name
+from mdajax.errors import UserError
 
 if TYPE_CHECKING:
     from mdajax.inference.saved_model import SavedModel
@@ -41,7 +41,7 @@ class Parser(argparse.ArgumentParser):
         for stray in strays:
             if stray.startswith(f"--{_PREFIX}"):
                 name = stray.removeprefix(f"--{_PREFIX}").partition("=")[0]
-                raise unknown_name("config field", name, all_settings())
+                raise unknown_field(name)
             hint = "; settings go as --config.FIELD=VALUE" if self.takes_fields else ""
             self.error(f"unexpected argument {stray!r}{hint}")
         return flags

@@ -1,6 +1,7 @@
 """Draw a config's augmentations on its own training images, without training."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from mdajax.cli.flags import Parser, add_config_flags, add_output_flag, overridden_config
 from mdajax.console import say
@@ -20,13 +21,13 @@ def run(arguments: Sequence[str]) -> None:
     if not 2 <= flags.images <= _MAX_COLUMNS:
         parser.error(f"--images must be from 2 to {_MAX_COLUMNS}")
 
-    from mdajax.reporting.grids import is_our_png
+    from mdajax.reporting.grids import is_png_of
     from mdajax.runs.build import read_data
     from mdajax.runs.plan import checked_config
     from mdajax.runs.preview import preview
 
     config = checked_config(overridden_config(flags))
     dataset = read_data(config)
-    check_output(flags.output, is_our_png, dataset.locations, force=flags.force)
+    check_output(flags.output, partial(is_png_of, "preview"), dataset.locations, force=flags.force)
     write_atomically(flags.output, preview(config, flags.images, dataset=dataset))
     say(f"Wrote {flags.output}.")

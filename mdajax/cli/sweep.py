@@ -25,15 +25,17 @@ def run(arguments: Sequence[str]) -> None:
         parser.error("--seeds must be whole numbers with commas between them, such as 0,1,2")
     if flags.vary and not flags.config:
         parser.error("--vary needs --config, the recipe to vary")
-    if not flags.vary and flags.plan == "grid":
+    if not (flags.vary or flags.plan):
         parser.error("give --plan, or --vary")
 
     from mdajax.sweeps import runner, tables
     from mdajax.sweeps.jobs import plan_sweep
 
     jax.config.update("jax_platforms", "cpu")  # The jobs need the accelerators to themselves.
+    vary = dict(map(_varied, flags.vary))
+    name = re.sub(r"\W", "_", flags.plan or "_and_".join(vary))
     sweep = plan_sweep(
-        flags.plan,
+        name,
         flags.workdir,
         config=flags.config or "",
         overrides=overrides(flags),
@@ -41,7 +43,7 @@ def run(arguments: Sequence[str]) -> None:
         columns=flags.columns,
         seeds=[int(seed) for seed in flags.seeds],
         budget=flags.budget,
-        vary=dict(map(_varied, flags.vary)),
+        vary=vary,
     )
     jobs = [] if flags.tables_only else sweep.jobs[int(shard[1]) :: int(shard[2])]
     if flags.dry_run:
@@ -51,7 +53,7 @@ def run(arguments: Sequence[str]) -> None:
             lines = [shlex.join(["mdajax", *command]) for command in commands]
             say(" && ".join(lines) or f"# finished: {job.folder.name}")
         return
-    runner.check_outputs(sweep, stem := flags.workdir / flags.plan, force=flags.force)
+    runner.check_outputs(sweep, stem := flags.workdir / name, force=flags.force)
     if jobs:
         runner.check_inputs(sweep, jobs, flags.corruptions)
     failed = runner.run_jobs(sweep, jobs, flags.corruptions)
@@ -80,7 +82,6 @@ def _parser() -> Parser:
     add = parser.add_argument
     add(
         "--plan",
-        default="grid",
         help="table1 to table6, figure3, teachaugment, reproduce, silent or beyond; for any config,"
         " compare or budgets; with --vary, the tables' name",
     )

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict, FieldReference
 from mdajax.config.parts import REGISTRIES
 from mdajax.config.settings import SETTINGS
 from mdajax.errors import UserError, unknown_name
-from mdajax.registry import INT32_MAX, Setting, is_literal
+from mdajax.registry import INT32_MAX, Setting, is_literal, parameters
 
 Fields = Mapping[str, Any]
 
@@ -54,7 +54,7 @@ def from_fields(fields: Fields) -> ConfigDict:
     config, settings = ConfigDict(), all_settings()
     for name, value in fields.items():
         if name not in settings and not (name in _defaults and value is None):
-            raise unknown_name("config field", name, settings)
+            raise unknown_field(name)
     for name, setting in settings.items():
         value = _checked(name, setting, fields.get(name, setting.default))
         if not setting.help and value == setting.default:
@@ -80,7 +80,7 @@ def options_of(config: ConfigDict, name: str, options: Mapping[str, Setting]) ->
 def parse_field(name: str, text: str) -> Any:
     """The value that `text` stands for on a command line."""
     if name not in (settings := all_settings()):
-        raise unknown_name("config field", name, settings)
+        raise unknown_field(name)
     kind = type(settings[name].default)
     if kind not in _KINDS:
         with contextlib.suppress(ValueError, SyntaxError):
@@ -89,7 +89,15 @@ def parse_field(name: str, text: str) -> Any:
     try:
         return {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
     except (ValueError, KeyError):
-        raise UserError(f"{name} must be {_KINDS[kind][1]}, got {text!r}.") from None
+        like = "" if settings[name].help else f", like its default {settings[name].default}"
+        raise UserError(f"{name} must be {_KINDS[kind][1]}{like}, got {text!r}.") from None
+
+
+def unknown_field(name: str) -> UserError:
+    part, _, option = name.partition(".")
+    if any(option in parameters(own[part].value) for own in REGISTRIES if own.is_users(part)):
+        return UserError(f"{name} is no config field. Put it after a * in {part}, with a default.")
+    return unknown_name("config field", name, all_settings())
 
 
 def _flatten(config: Any, prefix: str) -> Iterator[tuple[str, Any]]:

@@ -12,8 +12,9 @@ import jax
 from mdajax import beta
 from mdajax.backbones import BACKBONES
 from mdajax.config.augmentations import AUGMENTATIONS
+from mdajax.errors import UserError
 from mdajax.losses import multi_da_loss
-from mdajax.registry import Registry
+from mdajax.registry import Registry, parameters
 from mdajax.training import optimizers
 
 LOSSES, BETAS = Registry("loss.name"), Registry("beta.schedule")
@@ -50,6 +51,8 @@ def register_optimizer(name: str, optimizer: Callable[..., Any]) -> None:
             a schedule. It may also take `momentum`, `weight_decay`, `decay_mask` or `steps`. A
             dict in a field of its state named `metrics` is logged.
     """
+    if "learning_rate" not in parameters(optimizer):
+        raise UserError(f"The optimiser {name!r} must be a function with a `learning_rate`.")
     OPTIMIZERS.add(name, optimizer)
 
 

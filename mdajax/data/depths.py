@@ -16,6 +16,7 @@ from PIL import Image, ImageFile
 ValueRanges = Mapping[str, tuple[float, float]]
 
 _USUAL_WHITES = 1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1
+_FAR, _FEW_LEVELS, _PHOTOMETRIC_TAG = 4, 8, 262
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
 
 
@@ -26,7 +27,7 @@ class Extremes(NamedTuple):
 
 
 def value_ranges(files: Iterable[Extremes]) -> dict[str, tuple[float, float]]:
-    """The range of each kind of file. A few files far brighter than the rest are clipped."""
+    """The range of each kind of file. It leaves out a few files far brighter than the rest."""
     by_kind: dict[str, list[tuple[float, float]]] = {}
     for kind, low, high in files:
         by_kind.setdefault(kind, []).append((low, high))
@@ -35,11 +36,19 @@ def value_ranges(files: Iterable[Extremes]) -> dict[str, tuple[float, float]]:
 
 def _range(lows: np.ndarray, highs: np.ndarray) -> tuple[float, float]:
     low, typical = float(lows.min()), np.quantile(highs, 0.9, method="higher")
-    high = float(highs[highs <= 4 * typical].max() if typical > 0 else highs.max())
+    high = float(highs[highs <= _FAR * typical].max() if typical > 0 else highs.max())
     white = next((white for white in _USUAL_WHITES if white >= high), high)
     if high <= low or (low >= 0 and high - low >= white / 8):
         return 0.0, float(white)
     return low, high  # Signed values, or ones that the usual range would give under 32 levels.
+
+
+def count_faint(files: Iterable[Extremes], ranges: ValueRanges) -> int:
+    """How many files have detail that their range leaves only a few levels."""
+    spans = {kind: white - black for kind, (black, white) in ranges.items()}
+    return sum(
+        0 < 256 * (high - low) < _FEW_LEVELS * spans.get(kind, 0) for kind, low, high in files
+    )
 
 
 def is_deep(picture: ImageFile.ImageFile) -> bool:
@@ -50,7 +59,7 @@ def is_deep(picture: ImageFile.ImageFile) -> bool:
 def to_8_bits(
     picture: ImageFile.ImageFile, reopen: Callable[[], ImageFile.ImageFile], ranges: ValueRanges
 ) -> tuple[Image.Image, Extremes]:
-    """A deep picture scaled by its kind's range, or by its own if `ranges` lacks that kind."""
+    """A deep picture scaled by its kind's range, or by its own if that is missing or far off."""
     if len(picture.getbands()) == 1:
         values = np.asarray(picture)
         is_clear = values == picture.info["transparency"] if picture.has_transparency_data else None
@@ -59,15 +68,29 @@ def to_8_bits(
         values = np.asarray(picture)[..., :3].astype(np.uint16) << 8 | _low_bytes(reopen())
         alpha = picture.convert("RGBA").getchannel("A") if picture.has_transparency_data else None
     kind = "float" if values.dtype.kind == "f" else "integer"
-    finite = values[np.isfinite(values)] if kind == "float" else values
-    extremes = Extremes(kind, *map(float, (finite.min(), finite.max()) if finite.size else (0, 0)))
-    black, white = ranges.get(kind) or value_ranges([extremes])[kind]
+    extremes = Extremes(kind, *_extremes(values))
+    black, white = ranges.get(kind, (0, 0))
+    if white <= black or extremes.high - black > _FAR * (white - black):
+        black, white = value_ranges([extremes])[kind]
+    if getattr(picture, "tag_v2", {}).get(_PHOTOMETRIC_TAG) == 0:  # A TIFF in which 0 is white.
+        black, white = white, black
     levels = (values - np.float32(black)).astype(np.float32, copy=False)
     levels *= 256 / (white - black)
     scaled = Image.fromarray(np.nan_to_num(levels, copy=False).clip(0, 255).astype(np.uint8))
     if alpha:
         scaled.putalpha(alpha)
     return scaled, extremes
+
+
+def _extremes(values: np.ndarray) -> tuple[float, float]:
+    """Without one value far from all the others, which marks a hot pixel or a gap in the data."""
+    finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
+    low, high = map(float, (finite.min(), finite.max()) if finite.size else (0, 0))
+    inner = finite[(finite > low) & (finite < high)]
+    least, most = map(float, (inner.min(), inner.max()) if inner.size else (0, 0))
+    reach = _FAR * (most - least) or np.inf
+    is_marker = low < 0 and least - low > reach  # Zero is black, however far it lies.
+    return least if is_marker else low, most if high - most > reach else high
 
 
 def _raw_mode(picture: ImageFile.ImageFile) -> str:

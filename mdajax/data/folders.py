@@ -9,9 +9,9 @@ import numpy as np
 
 from mdajax.data.crops import Size, small_size
 from mdajax.data.dataset import Dataset, EncodedImages, Examples
-from mdajax.data.depths import ValueRanges, value_ranges
+from mdajax.data.depths import ValueRanges, count_faint, value_ranges
 from mdajax.data.inspection import inspect
-from mdajax.data.layouts import Classes, find_splits, unused_images
+from mdajax.data.layouts import Classes, class_key, find_splits, guessed_splits, unused_images
 from mdajax.data.listing import Folder, walk
 from mdajax.data.pictures import PictureCache, open_image_file
 from mdajax.data.splits import GROUPINGS, SPLITS, joined_groups, separate_copies
@@ -38,15 +38,17 @@ def load_folder(path: Path | None, grouping: str = GROUPINGS[0]) -> Dataset:
     splits, sizes, skipped = read_files(layout, names, path, grouping=grouping)
     splits, names = _without_empty_classes(splits, names)
     _require_two(names, path)
-    splits, repeated = separate_copies(splits)
-    notices = [*listing.notices, *unused_images(listing.root, layout), *skipped, *repeated]
-    notices += _conflicts(splits["train"]) + _range_notices(splits["train"].value_ranges)
-    if grouping == "subfolders" and any(map(_things, layout.values())):
-        splits = {split: by_subfolder(own, layout[split]) for split, own in splits.items()}
+    notices = [*listing.notices, *unused_images(listing.root, layout), *skipped]
+    notices += guessed_splits(listing.root, layout) + _conflicts(splits["train"])
+    notices += _range_notices(splits["train"].value_ranges)
+    if grouping == "subfolders" and _things(layout):
+        splits = by_subfolder(splits, layout)
         notices += [
-            "Each subfolder of a class counts as one thing, which is held out whole or not at all."
+            "Each subfolder of a class counts as one thing, which stays on one side of a split."
             " If they are only kinds or batches, set data.groups=copies."
         ]
+    splits, repeated = separate_copies(splits)
+    notices += repeated
     locations = path, *listing.linked
     return Dataset(splits, names, small_size(sizes), notices=tuple(notices), locations=locations)
 
@@ -76,15 +78,17 @@ def read_files(
     errors = zip(places[inspection.unreadable], inspection.errors, strict=True)
     notices = [f"Skipped {path}: {error}" for path, error in errors]
     notices += [f"Skipped {len(notices):,} of {len(paths):,} files as unreadable."] * bool(notices)
+    if faint := count_faint(inspection.extremes(is_readable), ranges):
+        notices += [f"{faint:,} images of more than 8 bits are nearly flat in the set's range."]
     splits = {split: examples[is_readable & (split_of == split)] for split in listed}
     return Files(splits, set(map(tuple, files["size"][is_readable].tolist())), notices)
 
 
 def label_files(classes: Classes, class_names: Sequence[str]) -> tuple[list[str], np.ndarray]:
     """The classes' files, and the place of each one's class in `class_names`."""
-    number_of = {name.strip().casefold(): i for i, name in enumerate(class_names)}
+    number_of = {class_key(name): i for i, name in enumerate(class_names)}
     number_of |= {name: i for i, name in enumerate(class_names)}
-    numbers = [number_of.get(name, number_of.get(name.casefold(), -1)) for name, _ in classes]
+    numbers = [number_of.get(name, number_of.get(class_key(name), -1)) for name, _ in classes]
     if -1 in numbers:
         name, folder = classes[numbers.index(-1)]
         raise UserError(
@@ -95,25 +99,27 @@ def label_files(classes: Classes, class_names: Sequence[str]) -> tuple[list[str]
     return paths, np.repeat(np.array(numbers, np.int32), [folder.count for _, folder in classes])
 
 
-def by_subfolder(examples: Examples, classes: Classes) -> Examples:
-    """Also groups the images of each thing's folder, whichever classes that name is found in."""
-    thing_of = {path: f.name.casefold() for f in _things(classes) for path in f.images()}
-    if not thing_of:
-        return examples
+def by_subfolder(
+    splits: Mapping[str, Examples], layout: Mapping[str, Classes]
+) -> dict[str, Examples]:
+    """Also groups the images of each thing's folder, in whichever classes and splits it is."""
+    thing_of = {path: f.name.casefold() for f in _things(layout) for path in f.images()}
+    paths = (own.name(row) for own in splits.values() for row in range(len(own)))
     numbers: dict[str, int] = {}
-    names = (thing_of.get(path, path) for path in map(examples.name, range(len(examples))))
-    things = np.array([numbers.setdefault(name, len(numbers)) for name in names])
-    return dataclasses.replace(examples, groups=joined_groups(examples.things, things))
+    things = np.array([numbers.setdefault(thing_of.get(p, p), len(numbers)) for p in paths])
+    groups = joined_groups(np.concatenate([own.things for own in splits.values()]), things)
+    parts = np.split(groups, np.cumsum([len(own) for own in splits.values()])[:-1])
+    return {s: dataclasses.replace(splits[s], groups=g) for s, g in zip(splits, parts, strict=True)}
 
 
-def _things(classes: Classes) -> list[Folder]:
+def _things(layout: Mapping[str, Classes]) -> list[Folder]:
     """The classes' subfolders, if some class has enough to be one for each specimen or patient."""
 
     def subfolders(folder: Folder) -> list[Folder]:
         inner = folder.subfolders
         return subfolders(inner[0]) if len(inner) == 1 and inner[0].subfolders else inner
 
-    by_class = [subfolders(folder) for _, folder in classes]
+    by_class = [subfolders(folder) for classes in layout.values() for _, folder in classes]
     is_many = any(len(folders) >= _MIN_THINGS for folders in by_class)
     return [folder for folders in by_class for folder in folders] if is_many else []
 
@@ -121,11 +127,11 @@ def _things(classes: Classes) -> list[Folder]:
 def _class_names(classes: Classes, path: Path) -> tuple[str, ...]:
     first_of: dict[str, tuple[str, Folder]] = {}
     for name, folder in classes:
-        first_name, first = first_of.setdefault(name.casefold(), (name, folder))
+        first_name, first = first_of.setdefault(class_key(name), (name, folder))
         if first_name != name:
             raise UserError(
-                f"{first.path} and {folder.path} differ only in letter case. Merge them if they are"
-                " one class, and rename one if they are two."
+                f"{first.path} and {folder.path} differ only in letter case or spacing. Merge them"
+                " if they are one class, and rename one if they are two."
             )
     _require_two(names := tuple(name for name, _ in first_of.values()), path)
     return names

@@ -6,7 +6,9 @@ which. What could be read in two ways is refused.
 
 import collections
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from mdajax.data.listing import Folder
 from mdajax.errors import UserError, some_of
@@ -26,14 +28,30 @@ def find_splits(root: Folder) -> dict[str, Classes]:
     wrapper = None
     while len(root.subfolders) == 1 and _holds_folders(root.subfolders[0]):
         root = wrapper = root.subfolders[0]  # As unzipping leaves one.
-    if wrapper and split_named(wrapper.name) == "train":
-        return {"train": classes_in(root)}
     folders = root.subfolders
+    is_named = len({split_named(folder.name) for folder in folders} - {None}) > 1
+    if wrapper and split_named(wrapper.name) == "train" and not is_named:
+        return {"train": classes_in(root)}
     return _split_folders(folders) or _splits_inside(folders) or {"train": _plain_classes(root)}
 
 
 def classes_in(folder: Folder) -> Classes:
-    return [(child.name.strip(), child) for child in folder.subfolders]
+    return [(child.name.strip() or child.name, child) for child in folder.subfolders]
+
+
+def class_key(name: str) -> str:
+    """A name without what one easily overlooks: letter case, spaces and invisible characters."""
+    return " ".join("".join(c for c in name if unicodedata.category(c) != "Cf").casefold().split())
+
+
+def guessed_splits(root: Folder, splits: Mapping[str, Classes]) -> list[str]:
+    """Notices of the folders that were taken for a split which their names do not say."""
+    places = {split: Path(classes[0][1].path) for split, classes in splits.items()}
+    return [
+        f"Took {place.parent} for the {split} data, as it holds the same classes."
+        for split, place in places.items()
+        if len(places) > 1 and split not in map(split_named, place.relative_to(root.path).parts)
+    ]
 
 
 def split_named(name: str) -> str | None:
@@ -105,18 +123,20 @@ def _splits_inside(folders: Sequence[Folder]) -> dict[str, Classes]:
             return {}
         for split, child in zip(roles, folder.subfolders, strict=True):
             splits[split].append((folder.name.strip(), child))
+    trains = [folder for _, folder in splits["train"]]
+    if _alike(trains):
+        raise UserError(
+            f"{some_of([f.path for f in folders])} each hold splits with classes of their own."
+            " Merge them, or point data.dir at one."
+        )
     return {split: classes for split, classes in splits.items() if split}
 
 
 def _plain_classes(root: Folder) -> Classes:
     """`CLASS/`, unless those folders look like splits."""
-    folders = [_unwrapped(folder) for folder in root.subfolders]
-    holders = collections.Counter(name for folder in folders for name in _names(folder))
-    shared = {name for name, count in holders.items() if count > 1}
-    alike = [f.path for f in folders if len(_names(f) & shared) > max(1, len(_names(f)) / 2)]
-    if len(alike) > max(1, len(folders) / 2):
+    if shared := _alike([_unwrapped(folder) for folder in root.subfolders]):
         raise UserError(
-            f"{some_of(alike)} hold folders of the same names ({some_of(sorted(shared))}), so they"
+            f"The folders in {root.path} hold the same names ({some_of(shared)}), so they"
             " may be splits or classes. If they are splits, rename them train, val and test. If"
             " they are classes, put them in a new folder named train."
         )
@@ -127,6 +147,14 @@ def _plain_classes(root: Folder) -> Classes:
             " for each class."
         )
     return classes_in(root)
+
+
+def _alike(folders: Sequence[Folder]) -> list[str]:
+    """The subfolder names that they share, if most of them share half of theirs or more."""
+    holders = collections.Counter(name for folder in folders for name in _names(folder))
+    shared = {name for name, count in holders.items() if count > 1}
+    sharing = [2 * len(own & shared) >= len(own) > 1 for own in map(_names, folders)]
+    return sorted(shared) if sum(sharing) > max(1, len(folders) / 2) else []
 
 
 def _unwrapped(folder: Folder, class_names: frozenset[str] | set[str] = frozenset()) -> Folder:
@@ -148,4 +176,4 @@ def _holds_classes(folder: Folder) -> bool:
 
 
 def _names(folder: Folder) -> set[str]:
-    return {name.casefold() for name, _ in classes_in(folder)}
+    return {class_key(name) for name, _ in classes_in(folder)}

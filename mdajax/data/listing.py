@@ -16,7 +16,14 @@ from mdajax.errors import UserError, some_of
 
 MAX_DEPTH = 100
 
-_SYSTEM_NAMES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
+_SYSTEM_NAMES = {
+    "__macosx",
+    "__pycache__",
+    "@eadir",
+    "#recycle",
+    "$recycle.bin",
+    "system volume information",
+}
 
 
 @dataclasses.dataclass(eq=False)

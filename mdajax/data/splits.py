@@ -72,8 +72,8 @@ def separate_copies(splits: Mapping[str, Examples]) -> tuple[dict[str, Examples]
                 own, other = splits[split], later if split == earlier else earlier
                 twin = twins.name(int(np.argmax(twins.things == own.things[rows.argmax()])))
                 notices.append(
-                    f"Left out {rows.sum():,} {split} files that are copies or near-copies of"
-                    f" {other} files, as {own.name(int(rows.argmax()))} is of {twin}."
+                    f"Left out {rows.sum():,} {split} files that are copies of {other} files or"
+                    f" show the same thing, such as {own.name(int(rows.argmax()))} and {twin}."
                 )
                 splits[split] = own[~rows]
     return {split: examples for split, examples in splits.items() if len(examples)}, notices

@@ -38,8 +38,8 @@ class Predictions:
 
     @property
     def balanced_accuracies(self) -> list[float]:
-        """Each head's mean over classes."""
-        return [balanced_accuracy(self.labels, own) for own in self.classes.T[:-1]]
+        """Each head's mean over classes, and last the ensemble's."""
+        return [balanced_accuracy(self.labels, own) for own in self.classes.T]
 
 
 Evaluator = Callable[[Variables, Examples, CropSpec], Predictions]

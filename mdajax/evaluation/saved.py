@@ -116,7 +116,7 @@ def _class_folders(model: SavedModel, path: Path) -> Labelled:
             if len(examples := files.splits[split]):
                 notices = [*listing.notices, *unused_images(listing.root, layout), *files.notices]
                 split, examples, seen = _unseen(model, split, examples)
-                examples = by_subfolder(examples, classes)
+                examples = by_subfolder({split: examples}, layout)[split]
                 return Labelled(split, examples, notices + seen, [path, *listing.linked])
     raise UserError(
         f"Found no readable labelled images in {path}. Give a folder with one folder for each"
@@ -127,13 +127,14 @@ def _class_folders(model: SavedModel, path: Path) -> Labelled:
 def _unseen(model: SavedModel, split: str, examples: Examples) -> tuple[str, Examples, list[str]]:
     """Without the model's training files and their near-copies, unless there is nothing else."""
     if not (model.trained_on and isinstance(examples.images, EncodedImages)):
-        return split, examples, []
+        unknown = "This model has no record of its training files, so some may be among these."
+        return split, examples, [unknown] * (split == "train")
     is_trained = membership.contains(model.trained_on, examples.images.digests)
     is_seen = np.isin(examples.things, examples.things[is_trained])
     if is_seen.all():
         return "training", examples, ["The model was trained on all of these images."]
     notice = f"Left out {is_seen.sum():,} images that the model was trained on, or copies of them."
-    split = "held-out" if split == "train" else split
+    split = "held-out" if split == "train" and is_seen.any() else split
     return split, examples[~is_seen], [notice] if is_seen.any() else []
 
 

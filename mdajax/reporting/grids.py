@@ -6,9 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-#: Marks a PNG as ours, so that another of ours may replace it.
-SOFTWARE = {"Software": "mdajax"}
-
 _GAP, _MIN_CELL, _MAX_CELL, _FONT_SIZE = 2, 96, 256, 15
 
 
@@ -28,12 +25,15 @@ def labelled_grid(images: np.ndarray, row_names: Sequence[str]) -> bytes:
             corner = margin + column * across, row * down
             sheet.paste(Image.fromarray(image).resize(cell, resampling), corner)
     text = PngImagePlugin.PngInfo()
-    text.add_text(*next(iter(SOFTWARE.items())))
+    text.add_text("Software", "mdajax preview")
     return encode(sheet, "PNG", pnginfo=text)
 
 
-def is_our_png(content: bytes) -> bool:
-    return content.startswith(b"\x89PNG") and b"tEXtSoftware\0mdajax" in content[:256]
+def is_png_of(command: str, content: bytes) -> bool:
+    """By the name that each command leaves in its pictures."""
+    return (
+        content.startswith(b"\x89PNG") and f"Software\0mdajax {command}".encode() in content[:256]
+    )
 
 
 def encode(picture: Image.Image, file_format: str, **options: object) -> bytes:

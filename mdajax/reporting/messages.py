@@ -49,7 +49,7 @@ def introduction(experiment: Experiment, recipe: Recipe, folder: Path) -> str:
             "The backbone runs unsplit, as splitting its batch would change the result. With"
             " mdajax.layers.BatchNorm and no random numbers of its own, it would use every device."
         ]
-    return "\n".join([*experiment.dataset.notices, *lines])
+    return "\n".join(line.replace("\n", "\\n") for line in [*experiment.dataset.notices, *lines])
 
 
 def summary(result: dict[str, Any], folder: Path) -> str:
@@ -59,8 +59,8 @@ def summary(result: dict[str, Any], folder: Path) -> str:
     if len(by_size) > 1:
         lines += [" " * 9 + ", ".join(f"{a:.2%} at {size} pixels" for size, a in by_size.items())]
     if len(names) > 1:
-        heads = [*zip(names, result["head_accuracies"], strict=True)]
-        heads += [("ensemble", a)] if (a := result.get("ensemble_accuracy")) is not None else []
+        figures = result.get("balanced_accuracies", result["head_accuracies"])
+        heads = zip([*names, "ensemble"], figures, strict=False)
         lines += [
             f"Heads    {', '.join(f'{name} {accuracy:.2%}' for name, accuracy in heads)}",
             f"Kept     head {result['head']} ({names[result['head']]}),"

@@ -19,7 +19,7 @@ from mdajax.reporting.views import learned_params, sample_grid
 from mdajax.training import devices
 from mdajax.training.state import TrainState
 
-#: Takes the step, and a logged row's numbers and lists of numbers by name.
+#: Takes the step, and its metrics as numbers and lists. They include any evaluation.
 Callback = Callable[[int, dict[str, Any]], object]
 
 
@@ -32,7 +32,11 @@ class Monitor(contextlib.AbstractContextManager["Monitor"]):
         self._experiment, self._config, self._folder = experiment, experiment.config, folder
         self._progress, self._profile = Progress(self._config.steps), None
         if devices.is_primary():
-            self._writers = [MetricsLog(folder, done).write, *callbacks]
+            self._metrics, self._callbacks, self._latest = (
+                MetricsLog(folder, done),
+                callbacks,
+                dict[str, Any](),
+            )
             if self._config.profile:
                 self._profile = Profile(folder / PROFILE_FOLDER, range(done, self._config.steps))
         if (folder / RESULT_FILE).exists():
@@ -44,6 +48,7 @@ class Monitor(contextlib.AbstractContextManager["Monitor"]):
         if devices.is_primary():
             if self._profile:
                 self._profile.on_step(step)
+            self._latest = metrics
             speed = step * self._experiment.views_per_step / seconds
             self._progress.show_step(step, metrics, speed)
             if step % self._config.log_every_steps == 0 or step in (1, self._config.steps):
@@ -68,5 +73,6 @@ class Monitor(contextlib.AbstractContextManager["Monitor"]):
             self._profile.close()
 
     def _log(self, step: int, values: dict[str, Any]) -> None:
-        for write in self._writers:
-            write(step, {name: np.asarray(value).tolist() for name, value in values.items()})
+        self._metrics.write(step, values)
+        for callback in self._callbacks if self._latest else ():
+            callback(step, {k: np.asarray(v).tolist() for k, v in (self._latest | values).items()})

@@ -37,7 +37,7 @@ def train_and_evaluate(
     Args:
         config: from `load_config` or `default_config`. It is not changed.
         workdir: the run's folder; by default one under `runs/`, named after the run.
-        callbacks: each is called as `callback(step, metrics)` for every row of `metrics.jsonl`.
+        callbacks: each is called as `callback(step, metrics)` at each logged step and evaluation.
         force: go on from `workdir`'s checkpoint although code or class names have changed.
 
     Returns:

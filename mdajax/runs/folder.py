@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 
 from mdajax import outputs
 from mdajax.config.experiment import RUN_FORMAT, Experiment
+from mdajax.console import say
 from mdajax.errors import UserError
 from mdajax.files import write_json
 from mdajax.inference.saved_model import is_whole
@@ -122,6 +123,7 @@ class Claim:
                 " --workdir."
             ) from None
         if self._check():  # Again, as another run may have come and gone.
+            say("Going on across the changes. The steps that were trained before them are kept.")
             (self.folder / RESULT_FILE).unlink(missing_ok=True)  # It is from before the edits.
         write_json(self.folder / CONFIG_FILE, {**self.description, "devices": devices.describe()})
 

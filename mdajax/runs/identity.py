@@ -16,7 +16,7 @@ from mdajax.config.parts import METHOD_PARTS
 from mdajax.config.settings import SETTINGS
 from mdajax.errors import some_of
 from mdajax.inference.heads import load_model
-from mdajax.runs.plugins import plugin_digests
+from mdajax.runs.user_parts import part_digests
 from mdajax.source import source_digest
 
 #: The content of `config.json`: the resolved config, and what it ran on.
@@ -35,7 +35,7 @@ def describe(experiment: Experiment) -> dict[str, Any]:
         "data_fingerprint": _fingerprint(experiment),
         "files_fingerprint": experiment.dataset.files_fingerprint,
         "source": source_digest(),
-        "own_code": plugin_digests(experiment),
+        "own_code": part_digests(experiment),
         "versions": {"mdajax": mdajax.__version__, "python": platform.python_version(), **versions},
     }
     others = "class_names", "data_fingerprint", "files_fingerprint", "source", "own_code"

@@ -29,7 +29,9 @@ def measure(
 ) -> tuple[dict[str, Any], Predictions]:
     """The run's result, and the predictions behind it. `selected` is from any selection runs."""
     config, splits, crop = experiment.config, experiment.dataset.splits, experiment.eval_crop
-    validated = watched.balanced_accuracies if experiment.watched_split == "validation" else None
+    validated = (
+        watched.balanced_accuracies[:-1] if experiment.watched_split == "validation" else None
+    )
     split = "test" if "test" in splits else "validation"
     is_watched = split == experiment.watched_split
     # The images that give the figure never choose the head, as that would flatter it.
@@ -53,6 +55,7 @@ def measure(
         "head_names": list(experiment.head_names),
         "head_accuracies": accuracies,
         "ensemble_accuracy": predictions.ensemble_accuracy,
+        "balanced_accuracies": predictions.balanced_accuracies,
         "unaveraged_accuracies": unaveraged,
         "split": split,
         "accuracy_by_size": by_size,

@@ -100,6 +100,11 @@ def plan_sweep(
         departures |= {f"{k}={fields[k]}" for k in differing if k != "seed"}
         is_shortened |= "steps" in differing or any(fields[k] < full[k] for k in _BUDGETS)
         chosen.append((cell, [job(fields | {"seed": s}) for s in dict.fromkeys(seeds)]))
+    if vary and len({jobs[0] for _, jobs in chosen}) < len(chosen):
+        raise UserError(
+            f"Some values of {', '.join(vary)} give the very same run. Is that an option of a part"
+            " which the config does not choose?"
+        )
     return Sweep(plan, config, chosen, sorted(departures), is_shortened)
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mdajax.reporting.grids import SOFTWARE
 from mdajax.sweeps.jobs import Sweep
 from mdajax.sweeps.tables import BEST_SINGLE, Entry, title
 
@@ -34,7 +33,7 @@ def to_png(sweep: Sweep, entries: Sequence[Entry]) -> bytes:
     if any(entry.column == BEST_SINGLE for entry in entries):
         figure.supxlabel("* Chosen on test error, as in the paper.", fontsize="small")
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=110, metadata=SOFTWARE)
+    figure.savefig(picture, format="png", dpi=110, metadata={"Software": "mdajax sweep"})
     return picture.getvalue()
 
 

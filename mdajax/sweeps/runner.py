@@ -4,6 +4,7 @@ import contextlib
 import subprocess
 import sys
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 
 import filelock
@@ -12,8 +13,8 @@ from mdajax.console import say
 from mdajax.data.sources import data_path
 from mdajax.errors import Interrupted, UserError
 from mdajax.files import write_atomically
-from mdajax.outputs import MODEL_FOLDER, check_place, check_replaceable
-from mdajax.reporting.grids import is_our_png
+from mdajax.outputs import MODEL_FOLDER, Kind, check_place, check_replaceable
+from mdajax.reporting.grids import is_png_of
 from mdajax.sweeps import plots, tables
 from mdajax.sweeps.jobs import CORRUPTIONS_FILE, Job, Sweep, config_flags
 from mdajax.training.signals import deferred_signals
@@ -48,7 +49,11 @@ def check_outputs(sweep: Sweep, stem: Path, *, force: bool) -> None:
     """Refuses a folder inside the data, and tables that would replace somebody's own files."""
     photos = {job.fields["data.dir"] for job in sweep.jobs if job.fields["data.name"] == "folder"}
     check_place(stem.parent, "--workdir", photos - {""})
-    kinds = {".md": tables.is_our_markdown, ".csv": tables.is_our_csv, ".png": is_our_png}
+    kinds: dict[str, Kind] = {
+        ".md": tables.is_our_markdown,
+        ".csv": tables.is_our_csv,
+        ".png": partial(is_png_of, "sweep"),
+    }
     for suffix, kind in kinds.items():
         check_replaceable(stem.with_suffix(suffix), kind, force=force)
 

@@ -122,7 +122,7 @@ def _notes(sweep: Sweep, entries: Sequence[Entry]) -> Iterator[str]:
     split, head = ("validation", "first") if sweep.plan.chooses else (split, "exported")
     yield (
         f"{sweep.plan.quantity} in percent on {split} data, of the {head} head after the last"
-        f" step. {_SEEDS_NOTE}: {seeds}."
+        f" step, with classes weighted equally. {_SEEDS_NOTE}: {seeds}."
     )
     if sweep.departures:
         changes = ", ".join(map(markdown_code, sweep.departures))

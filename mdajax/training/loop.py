@@ -135,7 +135,7 @@ class _Meter:
             now = time.perf_counter()
             self.seconds += now - self._since
             self._since, self._pending = now, None
-            _require_finite(metrics, "loss", step)
+            _require_finite(metrics["loss"], "loss", step)
             self._on_step(step, metrics, self.seconds)
 
 

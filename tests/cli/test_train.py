@@ -60,7 +60,12 @@ def test_a_run_introduces_itself_and_prints_nothing_but_its_bar(unbroken):
 
 
 @pytest.mark.parametrize(
-    "number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGHUP, signal.SIGKILL]
+    "number",
+    [
+        pytest.param(signal.SIGINT, marks=pytest.mark.slow),
+        signal.SIGHUP,
+        pytest.param(signal.SIGKILL, marks=pytest.mark.slow),
+    ],
 )
 def test_a_stopped_run_ends_with_the_same_weights(command, unbroken, tmp_path, number):
     arguments = *command, f"--workdir={tmp_path}", "--config.checkpoint_every_steps=7"
@@ -137,6 +142,7 @@ def test_the_number_of_devices_changes_a_run_by_rounding_only(cifar_dir, tmp_pat
     chex.assert_trees_all_close(*models, atol=2e-4)
 
 
+@pytest.mark.slow
 def test_no_console_stops_a_run(command, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     process = start_python(*command, f"--workdir={tmp_path / '猫'}", shell="exec 2>&-")

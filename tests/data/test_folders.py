@@ -98,8 +98,6 @@ def counts_of(dataset):
         ("seg_train/seg_train", "seg_test/seg_test", "test"),
         ("train2017", "val2017", "validation"),
         ("petsTrain/images", "hold-out/images", "test"),
-        ("train", "unseen", "test"),
-        ("development", "test", "test"),
     ],
 )
 def test_usual_layouts_are_understood(tmp_path, train, held, split):
@@ -180,6 +178,7 @@ def write_layout(root, folders, count=2):
         ("train/cat train/dog test", "cat dog", 1),
         ("train/cat train/dog val/cat backup/cat backup/dog", "cat dog", 2),
         ("train/cat train/dog test/cat/more", "cat dog", 2),
+        ("Training/train/a Training/train/b Training/val/a", "a b", 2),
         ("bullet_train test_tube zebra", "bullet_train test_tube zebra", 1),
     ],
 )
@@ -196,6 +195,9 @@ def test_structure_tells_splits_from_classes(tmp_path, folders, classes, splits)
         ("2017/cat 2017/dog 2018/cat 2018/dog", "rename them train"),
         ("car train/diesel train/steam", "Cannot tell"),
         ("train/a train/b x/a x/b y/a y/b", "Cannot tell"),
+        ("2019/cat 2019/dog 2020/cat 2020/eel", "rename them train"),
+        ("x/train/a x/train/b x/val/a y/train/a y/train/b", "point data.dir at one"),
+        ("cat cat\u200b dog", "spacing"),
         ("train test", "no class folders"),
         ("Cat cat dog", "letter case"),
     ],
@@ -287,3 +289,10 @@ def test_files_are_inspected_again_only_if_one_changed_however_quietly(tmp_path,
     Image.new("L", (2, 2), 250).save(path)
     os.utime(path, ns=(about.st_atime_ns, about.st_mtime_ns))
     assert load_folder(tmp_path).files_fingerprint != before.files_fingerprint
+
+
+def test_a_guessed_split_is_named_and_a_patient_is_in_one_split_only(tmp_path):
+    train = " ".join(f"train/{'ab'[i % 2]}/patient{i}" for i in range(6))
+    dataset = load_folder(write_layout(tmp_path, f"{train} unseen/a/patient0 unseen/b/patient9"))
+    assert counts_of(dataset) == {"train": [4, 6], "test": [2, 2]}
+    assert "unseen for the test data" in dataset.notices[0]

@@ -201,3 +201,17 @@ def test_threads_stay_within_the_memory_budget_and_a_giant_goes_alone():
     list(ThreadPoolExecutor(8).map(work, [4, 4, 4, 25] * 6))
     assert len(seen) == 24
     assert all(sum(sizes) <= 10 or sizes == [25] for sizes in seen)
+
+
+@pytest.mark.parametrize(("marker", "white"), [(-9999, 1), (65535, 4095)])
+def test_a_hot_pixel_or_a_gap_does_not_set_the_range(marker, white):
+    values = np.float32(NOISE[..., 0]) / 255 * white
+    values[0, 0] = marker
+    picture = decode(encoded(Image.fromarray(values), "TIFF"))
+    np.testing.assert_allclose(np.int32(picture)[1:, :, 0], NOISE[1:, :, 0], atol=1)
+
+
+def test_a_file_far_beyond_the_sets_range_is_scaled_by_its_own():
+    file = encoded(Image.fromarray(NOISE[..., 0] * np.uint16(257)), "TIFF")
+    picture = decode(file, None, {"integer": (0, 4095)})
+    np.testing.assert_array_equal(np.asarray(picture)[..., 0], NOISE[..., 0])

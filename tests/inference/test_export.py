@@ -7,7 +7,7 @@ import pytest
 
 from mdajax import UserError, export_model
 from mdajax.inference import export
-from tests.support import random_model
+from tests.support import need_nnx, random_model
 
 NAMES = "café", 'say "hi"', "猫"
 OTHERS = "resnet32 densenet40 resnext29_2x32d preact_resnet18 resnet18 resnet50 resnet_rs50"
@@ -26,6 +26,7 @@ def assert_same_logits(run, model):
 
 @every_backbone
 def test_onnxruntime_gives_the_logits_at_any_batch_size(name, tmp_path):
+    need_nnx()
     import onnx
     import onnxruntime
 
@@ -39,6 +40,7 @@ def test_onnxruntime_gives_the_logits_at_any_batch_size(name, tmp_path):
         [1] * 3,
     )
     assert onnx.load(tmp_path / "m.onnx").ir_version == 8  # The first that has opset 18.
+    assert export._is_export((tmp_path / "m.onnx").read_bytes())
 
 
 @every_backbone
@@ -62,11 +64,10 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
         export_model(random_model("wrn10_1"), tmp_path / "m.onnx", "onnx")
 
 
-@pytest.mark.parametrize("file_format", ["onnx", "stablehlo"])
-def test_an_export_replaces_only_another_export(tmp_path, file_format):
+def test_an_export_replaces_only_another_export(tmp_path):
     model, path = random_model("wrn10_1"), tmp_path / "m"
     path.write_text(json.dumps(model.description))
     with pytest.raises(UserError, match="--force"):
-        export_model(model, path, file_format)
-    export_model(model, path, file_format, force=True)
-    assert export._is_export(path.read_bytes())
+        export_model(model, path, "stablehlo")
+    export_model(model, path, "stablehlo", force=True)
+    export_model(model, path, "stablehlo")

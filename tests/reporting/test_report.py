@@ -16,7 +16,7 @@ RESULT = {
     "head": 0,
     "head_chosen_by": "config",
     "head_names": ["one", "two"],
-    "head_accuracies": [0.5, 0.25],
+    "balanced_accuracies": [0.5, 0.25, 0.5],
 }
 
 

@@ -84,6 +84,7 @@ def test_every_part_takes_its_options_from_flags_and_logs_its_metrics(config_fil
     ("old", "new"),
     [
         ("factor * mdajax", "2 * factor * mdajax"),
+        ("losses = factor", "losses = (len(labels[0]) // 8) * factor"),
         ("eps=eps", "eps=2 * eps"),
         ("end, steps)", "end, steps // 2)"),
     ],
@@ -112,7 +113,7 @@ def test_the_guides_sweep_compares_the_learned_beta_with_the_papers(tmp_path):
     flags = f"--config={LEARNED_BETA}", "--vary=beta.schedule=adaptive,learned", "--seeds=0"
     outcome = run_python("-m", "mdajax", "sweep", *flags, "--budget=0.2", f"--workdir={tmp_path}")
     assert outcome.returncode == 0, outcome.stderr
-    rows = list(csv.DictReader((tmp_path / "grid.csv").read_text().splitlines()))
+    rows = list(csv.DictReader((tmp_path / "beta_schedule.csv").read_text().splitlines()))
     assert [row["row"] for row in rows] == ["beta.schedule=adaptive", "beta.schedule=learned"]
     assert all(float(row["mean"]) < 50 for row in rows)
     betas = [json.loads(path.read_text())["beta"] for path in tmp_path.glob("runs/*/result.json")]

@@ -14,7 +14,7 @@ from mdajax.backbones import BACKBONES
 from mdajax.cli.commands import main
 from mdajax.runs.build import build_experiment
 from mdajax.runs.placement import placed_recipe
-from tests.support import DEVICES, ROOT
+from tests.support import DEVICES, ROOT, need_nnx
 
 EXAMPLE = ROOT / "examples/own_parts.py"
 PARTS = runpy.run_path(str(EXAMPLE))
@@ -53,9 +53,10 @@ def test_its_model_opens_and_exports_only_when_given_the_backbone(run, monkeypat
     model = mdajax.load_model(folder / "model", PARTS["small_net"])
     logits = model(np.round(255 * IMAGES)[..., None].repeat(3, -1) / 255)
     assert np.mean(logits.argmax(1) == LABELS) == result["accuracy"]
-    assert mdajax.export_model(model, tmp_path / "net.onnx", "onnx") < 1e-4
     flags = ["export", f"--model={folder}", "--format=stablehlo", f"--output={tmp_path / 'net'}"]
     assert (main(flags), main([*flags, f"--config={EXAMPLE}"])) == (2, 0)
+    need_nnx()
+    assert mdajax.export_model(model, tmp_path / "net.onnx", "onnx") < 1e-4
 
 
 def test_changed_code_is_a_different_experiment(run):
@@ -121,7 +122,7 @@ def test_a_part_that_gives_the_wrong_shapes_is_named_before_anything_is_written(
     with pytest.raises(UserError, match=r"noise must give.*\(images, labels\)"):
         mdajax.train_and_evaluate(config, tmp_path)
     mdajax.register_backbone("small_net", lambda count: PARTS["small_net"](count + 1))
-    with pytest.raises(UserError, match=r"small_net must give.*\[2, 2\]"):
+    with pytest.raises(UserError, match=r"small_net must give.*\[32, 2\]"):
         mdajax.train_and_evaluate(config, tmp_path)
     assert not list(tmp_path.iterdir())
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 import mdajax
 from mdajax.cli.commands import main
-from mdajax.reporting.grids import is_our_png
+from mdajax.reporting.grids import is_png_of
 from mdajax.runs.build import build_experiment
 from tests.support import folder_state, landscape, pretrained_variables, write_photos
 
@@ -85,7 +85,7 @@ def test_preview_draws_each_view_and_writes_nothing_else(tmp_path, monkeypatch):
     flags = ["--config=folder", "--output=p.png", "--images=4"]
     assert main(["preview", *flags, *(f"--config.{setting}" for setting in settings)]) == 0
     assert {path.name for path in tmp_path.iterdir()} == {"photos", "p.png"}
-    assert is_our_png((tmp_path / "p.png").read_bytes())
+    assert is_png_of("preview", (tmp_path / "p.png").read_bytes())
     cells = np.asarray(Image.open("p.png"))[:, -4 * 162 :].reshape(3, 162, 4, 162, 3)
     original, plain, mixed = cells.mean((1, 3))
     assert np.abs(plain - original).max() < 10 < np.abs(mixed - original).max()

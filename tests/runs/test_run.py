@@ -10,7 +10,7 @@ from mdajax.runs import folder as run_folder
 from mdajax.runs import identity
 from mdajax.runs.build import build_experiment
 from mdajax.training import memory
-from tests.support import DEVICES, folder_state, small_config
+from tests.support import DEVICES, folder_state, need_nnx, small_config
 
 SETTINGS = {"selection.head": 1, "eval_every_steps": 20, "steps": 60}
 CALLED = []
@@ -43,7 +43,9 @@ def test_a_run_learns_and_writes_its_folder(finished):
     rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     assert [row["step"] for row in rows if "loss" in row] == [1, *range(5, 61, 5)]
     assert [row["step"] for row in rows if "head_accuracies" in row] == [20, 40, 60]
-    assert [{"step": step, **metrics} for step, metrics in CALLED] == rows
+    for (step, metrics), row in zip(CALLED, rows, strict=True):
+        assert {"step": step, **metrics}.items() >= row.items()
+        assert metrics["loss"] > 0
 
 
 def test_the_saved_model_scores_what_the_result_says(finished, cifar_dir):
@@ -181,10 +183,9 @@ def test_any_head_and_the_ensemble_score_what_the_result_says(finished, cifar_di
     accuracies = [np.mean(np.argmax(own, 1) == test.labels) for own in logits.values()]
     assert accuracies == [first, last, result["ensemble_accuracy"]]
     assert not np.allclose(logits[0], logits["cutmix"], atol=1e-3)
-    assert (
-        export_model(load_model(folder / "model", head="ensemble"), tmp_path / "m", "onnx") < 1e-3
-    )
     with pytest.raises(UserError, match="Unknown head '3'"):
         load_model(folder, head=3)
     with pytest.raises(UserError, match="one head alone"):
         load_model(shutil.copytree(folder / "model", tmp_path / "copied"), head=0)
+    need_nnx()
+    assert export_model(load_model(folder, head="ensemble"), tmp_path / "m", "onnx") < 1e-3

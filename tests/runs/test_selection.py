@@ -20,6 +20,7 @@ def test_trials_share_one_split_and_never_see_test_data(cifar_dir):
     assert (first.config.steps, first.config.seed, second.config.seed) == (8, 1, 2)
 
 
+@pytest.mark.slow
 def test_the_best_mean_picks_the_head_even_after_an_interruption(cifar_dir, tmp_path, monkeypatch):
     config, export = small_config(cifar_dir, SETTINGS), results.export
 

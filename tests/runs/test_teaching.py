@@ -7,18 +7,19 @@ import pytest
 from PIL import Image
 
 from mdajax import UserError, load_model, train_and_evaluate
+from mdajax.inference.saved_model import save_model
 from mdajax.runs.build import build_experiment
 from mdajax.training.state import initial_state
 from tests.cli.test_train import stop_midway
-from tests.support import run_python, small_config, small_flags
+from tests.support import random_model, run_python, small_config, small_flags
 
 ALONE = {"augmentations": "teachaugment", "teachaugment.replay_size": 2}
 
 
 @pytest.fixture(scope="module")
-def teacher(cifar_dir, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("teacher")
-    train_and_evaluate(small_config(cifar_dir, {"augmentations": "none", "steps": 3}), folder)
+def teacher(tmp_path_factory):
+    folder, names = tmp_path_factory.mktemp("teacher"), tuple(f"class {i}" for i in range(10))
+    save_model(random_model("wrn10_1", names, (32, 32)), folder / "model")
     return str(folder / "model")
 
 

@@ -128,6 +128,7 @@ def test_tables_hold_the_statistics_the_labels_and_the_failures(sweep, tmp_path,
         ("--vary=epochs=1,2", "needs --config"),
         ("--config=cifar --vary=epoch=1,2", "Did you mean 'epochs'"),
         ("--config=cifar --vary=epochs=1,2 --config.epochs=3", "varies epochs"),
+        ("--config=cifar --vary=augmix.width=1,2", "very same run"),
         ("--plan=table3", "--corruptions"),
     ],
 )

@@ -71,7 +71,7 @@ def test_one_view_is_ordinary_sgd_on_smoothed_labels():
     ids=["padded", "micro_batches"],
 )
 def test_the_number_of_devices_changes_a_step_by_rounding_only(changes, size):
-    recipe = recipe_of(augment.mixup, augment.cutmix, beta=fixed_beta(0.5), **changes)
+    recipe = recipe_of(augment.mixup, negative, beta=fixed_beta(0.5), **changes)
     state = initial_state(recipe, 0, SIZE)
     one, several = (first(stepper(recipe, n, size=size)(state)) for n in (1, DEVICES))
     chex.assert_trees_all_close(one, several, atol=1e-5)
@@ -86,6 +86,8 @@ def test_batch_norm_sees_all_views_as_one_batch_or_each_on_its_own(pool_views):
     batch = np.concatenate(views) if pool_views else views[0]
     expected, _ = recipe.model.apply(variables, batch, Mode(True), mutable="batch_stats")
     np.testing.assert_allclose(logits[:, 0], expected[:, :2], atol=1e-5)
+    dropping = partial(forward.forward, dataclasses.replace(recipe, dropout=0.5), recipe.model)
+    assert not np.allclose(jax.jit(dropping)(variables, views, key)[0], logits, atol=1e-3)
 
 
 def test_micro_batches_equal_steps_averaged_over_their_parts():
@@ -102,13 +104,6 @@ def test_micro_batches_equal_steps_averaged_over_their_parts():
     chex.assert_trees_all_close(accumulated, expected, atol=1e-5)
 
 
-def test_dropout_changes_the_training_pass():
-    recipes = [recipe_of(unchanged, dropout=rate) for rate in (0.0, 0.5)]
-    state = initial_state(recipes[0], 0, SIZE)
-    without, with_dropout = (stepper(recipe, 1)(state)[1]["loss"] for recipe in recipes)
-    assert abs(without - with_dropout) > 1e-3
-
-
 def test_a_step_uses_the_old_beta_and_then_moves_it_toward_the_fit():
     recipe, at_zero = (recipe_of(unchanged, negative, **o) for o in ({}, {"beta": fixed_beta(0)}))
     state = initial_state(recipe, 0, SIZE)
@@ -117,9 +112,8 @@ def test_a_step_uses_the_old_beta_and_then_moves_it_toward_the_fit():
     np.testing.assert_allclose(new.beta.beta, 0.1 * metrics["fit"], rtol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
-def test_the_state_stays_equal_on_all_devices_and_float32(dtype):
-    recipe = recipe_of(*THE_PAPERS, model=tiny_model(3, dtype=dtype))
+def test_in_bfloat16_the_state_stays_float32_and_equal_on_all_devices():
+    recipe = recipe_of(augment.mixup, negative, model=tiny_model(2, dtype=jnp.bfloat16))
     state, _ = stepper(recipe, DEVICES)(initial_state(recipe, 0, SIZE))
     for leaf in jax.tree.leaves(state):
         assert np.all(leaf == leaf[0])

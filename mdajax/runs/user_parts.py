@@ -3,8 +3,11 @@
 import dataclasses
 import hashlib
 import re
+import sysconfig
+import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -25,13 +28,11 @@ from mdajax.training.forward import target
 from mdajax.training.recipe import Recipe
 from mdajax.training.steps import with_metrics
 
-_BATCH = 2
-
 #: A part's name, how it is called, a use of it, that use's inputs, and the outputs that it checks.
 _Trial = tuple[str, str, Callable[..., tuple[Any, Any]], tuple[Any, ...], Any]
 
 
-def plugin_digests(experiment: Experiment) -> dict[str, str]:
+def part_digests(experiment: Experiment) -> dict[str, str]:
     """A digest of what each part computes, by name. It holds for one release of JAX and mdajax."""
     digests: dict[str, str] = {}
     for name, *trial in _trials(experiment):
@@ -47,7 +48,9 @@ def plugin_digests(experiment: Experiment) -> dict[str, str]:
 
 def _trials(experiment: Experiment) -> Iterator[_Trial]:
     config, recipe, heads = experiment.config, experiment.recipe, len(experiment.head_names)
-    images, labels = _floats(_BATCH, *experiment.crop.size, 3), _floats(_BATCH, recipe.num_classes)
+    # At their real sizes, as a part may compute something else at others.
+    size, part = config.batch_size, config.batch_size // config.micro_batches
+    images, labels = _floats(size, *experiment.crop.size, 3), _floats(size, recipe.num_classes)
     if BACKBONES.is_users(name := config.model.name):
         form = "A backbone's stage takes (x, mode), and its last gives logits"
         yield name, form, partial(_classify, recipe), (images,), labels
@@ -55,9 +58,10 @@ def _trials(experiment: Experiment) -> Iterator[_Trial]:
         form = "An augmentation takes (key, images, labels), and returns (images, labels)"
         yield name, form, partial(_augment, experiment, name), (images, labels), (images, labels)
     if LOSSES.is_users(name := config.loss.name):
-        form = "A loss takes (logits, labels, beta), and returns [N, B] losses"
-        inputs = _floats(heads, heads, *labels.shape), _floats(heads, *labels.shape), _floats(heads)
-        yield name, form, partial(_lose, recipe), inputs, _floats(heads, _BATCH)
+        form = "A loss takes (logits, labels, beta), and returns [N, B] losses, or those and a dict"
+        shape = heads, part, recipe.num_classes
+        inputs = _floats(heads, *shape), _floats(*shape), _floats(heads)
+        yield name, form, partial(_lose, recipe), inputs, _floats(heads, part)
     if BETAS.is_users(name := config.beta.schedule):
         form = "A beta rule returns a BetaSchedule, whose state has an [N] `beta`"
         yield name, form, partial(_move_beta, recipe), (_floats(heads),), _floats(heads)
@@ -116,18 +120,29 @@ def _traced_digest(
     key = jax.eval_shape(jax.random.key, 0)
     try:
         traced, (outputs, _) = jax.make_jaxpr(partial(use), return_shape=True)(key, *inputs)
-    except (TypeError, AttributeError) as error:  # JAX's errors about tracers are among these.
-        cause = str(error).splitlines()[0]
+    except Exception as error:  # The user's own code runs here.
+        first_line = str(error).partition("\n")[0]
+        cause = f"{_place_of(error)}{type(error).__name__}: {first_line}"
         raise UserError(f"{name} cannot be traced ({cause}). {form}, in jax.numpy.") from error
     got, wanted = ([list(x.shape) for x in jax.tree.leaves(tree)] for tree in (outputs, expected))
     if got != wanted:
-        raise UserError(
-            f"{name} must give arrays of shapes {wanted} for a batch of {_BATCH}, but gave {got}."
-            f" {form}."
-        )
+        raise UserError(f"{name} must give arrays of shapes {wanted}, but gave {got}. {form}.")
     text = re.sub(r" at 0x\w+", "", str(traced))
     constants = (np.asarray(_raw(c)).tobytes() for c in _constants(traced))
     return hashlib.sha256(b"".join([text.encode(), *constants])).hexdigest()[:16]
+
+
+def _place_of(error: Exception) -> str:
+    """The last line of the user's that the error went through."""
+    others = (
+        str(Path(__file__).parents[1]),
+        sysconfig.get_path("purelib"),
+        sysconfig.get_path("stdlib"),
+    )
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(others)
+    ]
+    return f"{frames[-1].filename}, line {frames[-1].lineno}: " if frames else ""
 
 
 def _constants(traced: Any) -> Iterator[Any]:
