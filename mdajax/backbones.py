@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 import flax.linen as nn
+import numpy as np
 
 from mdajax.errors import UserError, unknown_name
-from mdajax.models import densenet, pretrained, resnet_rs, resnets
+from mdajax.models import densenet, fastnet, pretrained, resnet_rs, resnets
 from mdajax.models.layers import Stage
+from mdajax.models.networks import Variables
 from mdajax.registry import Registry
 
 #: Takes the number of classes and returns the stages.
@@ -18,6 +20,7 @@ Stages = Callable[..., Sequence[Stage]]
 
 _MAX_WRN_DEPTH, _MAX_WRN_WIDTH = 1000, 64
 _WRN = r"wrn([0-9]+)_([0-9]+)"
+_FASTNET = r"fastnet([1-9][0-9]{0,3}(?:_[1-9][0-9]{0,3}){1,5})"
 
 
 def _is_norm(path: tuple[Any, ...]) -> bool:
@@ -32,15 +35,17 @@ class Backbone:
         stride: evaluation rounds the side of a larger picture down to a multiple of this.
         checkpoints: how to read pretrained weights and standardise images for them, if it can.
         is_norm: from a parameter's path, whether `optimizer.decay_batch_norm` governs its decay.
+        from_images: gives the variables that start from standardised training images.
     """
 
     stages: Stages
     stride: int = 32
     checkpoints: pretrained.Checkpoints | None = None
     is_norm: Callable[[tuple[Any, ...]], bool] = _is_norm
+    from_images: Callable[[np.ndarray], Variables] | None = None
 
 
-BACKBONES = Registry("model.name", reserved=_WRN)
+BACKBONES = Registry("model.name", reserved=f"{_WRN}|{_FASTNET}")
 for _backbone in (
     Backbone(resnets.resnet32),
     Backbone(densenet.densenet40),
@@ -80,9 +85,12 @@ def find_backbone(name: str, options: Mapping[str, Any] = {}) -> Backbone:
     if name in BACKBONES:
         value = BACKBONES[name].value
         return value if isinstance(value, Backbone) else Backbone(partial(value, **options))
+    if match := re.fullmatch(_FASTNET, name):
+        stages = partial(fastnet.fastnet, widths=tuple(map(int, match[1].split("_"))))
+        return Backbone(stages, from_images=fastnet.whitening_variables)
     match = re.fullmatch(_WRN, name)
     if not match:
-        raise unknown_name("model.name", name, ["wrn28_2", "wrnD_K", *BACKBONES])
+        raise unknown_name("model.name", name, ["wrn28_2", "wrnD_K", "fastnet32_192", *BACKBONES])
     depth, width = map(int, match.groups())
     if depth % 6 != 4 or not 10 <= depth <= _MAX_WRN_DEPTH or not 1 <= width <= _MAX_WRN_WIDTH:
         raise UserError(

@@ -1,7 +1,7 @@
 import re
 
 import mdajax
-from mdajax.config.augmentations import AUGMENTATIONS
+from mdajax.config.parts import REGISTRIES
 from mdajax.config.settings import SETTINGS
 from tests.support import ROOT, run_python
 
@@ -29,9 +29,8 @@ def test_every_public_name_resolves():
 
 def test_the_manual_lists_exactly_the_config_fields():
     page = (ROOT / "docs/configuration.md").read_text().partition("## Fields")[2]
-    options = [
-        f"{k}.{o}" for k, part in AUGMENTATIONS.items() if part.is_shipped for o in part.options
-    ]
+    parts = [pair for registry in REGISTRIES for pair in registry.items()]
+    options = [f"{k}.{o}" for k, part in parts if part.is_shipped for o in part.options]
     assert sorted(re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE)) == sorted(
         [*SETTINGS, *options]
     )

@@ -33,7 +33,10 @@ class Experiment:
     def order(self) -> Order:
         config, labels = self.config, self.dataset.train.labels
         sources = [k * (config.sources == "distinct") for k in range(len(self.head_names))]
-        return Order(labels, config.batch_size, config.seed, sources, config.data.balance)
+        alternates = config.crop.flip and config.crop.alternate_flip
+        return Order(
+            labels, config.batch_size, config.seed, sources, config.data.balance, alternates
+        )
 
     @property
     def watched_split(self) -> str:

@@ -14,7 +14,7 @@ from mdajax.backbones import BACKBONES
 from mdajax.config.augmentations import AUGMENTATIONS
 from mdajax.errors import UserError
 from mdajax.losses import multi_da_loss
-from mdajax.registry import Registry, parameters
+from mdajax.registry import Registry, Setting, default_of, parameters
 from mdajax.training import optimizers
 
 LOSSES, BETAS = Registry("loss.name"), Registry("beta.schedule")
@@ -78,3 +78,9 @@ BETAS.add("linear", beta.linear_beta, is_shipped=True)
 OPTIMIZERS.add("sgd", optimizers.sgd, is_shipped=True)
 OPTIMIZERS.add("adamw", optimizers.adamw, is_shipped=True)
 SCHEDULES.add("cosine", optimizers.cosine, is_shipped=True)
+SCHEDULES.add("linear", optimizers.linear, is_shipped=True)
+_MUON_OPTIONS = {
+    "adam_factor": Setting(default_of(optimizers.muon, "adam_factor"), "AdamW's rate over Muon's."),
+    "iterations": Setting(default_of(optimizers.muon, "iterations"), "Newton-Schulz steps.", 1, 20),
+}
+OPTIMIZERS.add("muon", optimizers.muon, _MUON_OPTIONS, is_shipped=True)

@@ -51,6 +51,11 @@ SETTINGS = {
         high=2,
     ),
     "data.extra_eval_size": Setting(0, "If positive, a second side to test at.", high=2048),
+    "data.tta": Setting(
+        "none",
+        "Test-time augmentation, also of the saved model: mirror images, or those and two shifts.",
+        choices=("none", "flip", "shifts"),
+    ),
     "data.validation_share": Setting(
         0.0,
         "Share held out, unless there is validation data; 0 is none, or 0.2 without test data.",
@@ -66,7 +71,8 @@ SETTINGS = {
     "data.balance": Setting(True, "Draw every class equally often, by repeating the rarer ones."),
     "model.name": Setting(
         "wrn28_2",
-        "wrnD_K for any valid depth and width, resnet32, densenet40, resnext29_2x32d,"
+        "wrnD_K for any valid depth and width, fastnetA_B_C for any widths, resnet32,"
+        " densenet40, resnext29_2x32d,"
         " preact_resnet18, resnet18, resnet50 or resnet_rs50.",
     ),
     "model.pretrained": Setting(
@@ -101,7 +107,8 @@ SETTINGS = {
     ),
     "crop.padding": Setting(
         default_of(random_crop, "padding"),
-        "Most pixels that a small image is shifted by.",
+        "Most pixels that a small image is shifted by; -1 is one for every 6 epochs, up to 4.",
+        low=-1,
         high=256,
     ),
     "crop.min_area": Setting(0.08, "Least share of a photo in a random crop.", low=0.01, high=1),
@@ -109,6 +116,7 @@ SETTINGS = {
         0.875, "Share of a photo's short side that evaluation sees.", low=0.5, high=1
     ),
     "crop.flip": Setting(True, "Mirror half of the images left to right."),
+    "crop.alternate_flip": Setting(False, "Mirror each image in every other epoch, not at random."),
     "label_smoothing": Setting(
         Recipe.label_smoothing, "Share of each label spread over all classes.", high=1
     ),
@@ -138,11 +146,13 @@ SETTINGS = {
     "beta.momentum": Setting(
         default_of(adaptive_beta, "momentum"), "Momentum of the adaptive schedule.", high=1
     ),
-    "optimizer.name": Setting("sgd", "sgd, with Nesterov momentum, adamw or a registered one."),
-    "optimizer.schedule": Setting("cosine", "Of the rate: cosine or a registered one."),
+    "optimizer.name": Setting(
+        "sgd", "sgd, with Nesterov momentum, adamw, muon or a registered one."
+    ),
+    "optimizer.schedule": Setting("cosine", "Of the rate: cosine, linear or a registered one."),
     "optimizer.learning_rate": Setting(0.1, "The peak of the schedule.", high=FLOAT_MAX),
     "optimizer.classifier_factor": Setting(1.0, "The classifier's rate over that of the rest."),
-    "optimizer.momentum": Setting(0.9, "SGD's momentum, or AdamW's first.", high=1),
+    "optimizer.momentum": Setting(0.9, "SGD's or Muon's momentum, or AdamW's first.", high=1),
     "optimizer.weight_decay": Setting(5e-4, "Coupled L2 decay for SGD, decoupled for AdamW."),
     "optimizer.decay_batch_norm": Setting(True, "Decay BatchNorm's scales and offsets too."),
     "optimizer.clip_norm": Setting(0.0, "Limit on the gradient's norm, with L2; 0 is none."),

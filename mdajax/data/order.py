@@ -14,6 +14,7 @@ class Order:
     Attributes:
         sources: which of a step's batches each view takes. Equal ones share their images.
         balance: give every class an equal part of each epoch, by repeating the rarer ones.
+        alternate_flip: whether training mirrors images as `view_flips` says.
     """
 
     labels: np.ndarray
@@ -21,11 +22,21 @@ class Order:
     seed: int
     sources: Sequence[int] = (0,)
     balance: bool = False
+    alternate_flip: bool = False
 
     def view_rows(self, step: int) -> np.ndarray:
         """The [B, N] rows of a step's views."""
         first = step * (max(self.sources) + 1)
         return np.stack([self._batch(first + source) for source in self.sources], axis=1)
+
+    def view_flips(self, step: int) -> np.ndarray:
+        """[B, N]: which to mirror, so that each image changes side in every epoch (Jordan 2024)."""
+        first, per_epoch = step * (max(self.sources) + 1), len(self.labels) // self.batch_size
+        turns = [
+            (first + source) // per_epoch + self.sources[:k].count(source)
+            for k, source in enumerate(self.sources)
+        ]
+        return (_first_sides(self)[self.view_rows(step)] + turns) % 2 == 1
 
     def _batch(self, number: int) -> np.ndarray:
         epoch, batch = divmod(number, len(self.labels) // self.batch_size)
@@ -43,3 +54,8 @@ def _epoch_rows(order: Order, epoch: int) -> np.ndarray:
     members = np.split(rows[np.argsort(order.labels[rows], kind="stable")], np.cumsum(sizes)[:-1])
     quota = -(-count // len(sizes))
     return draws.permutation(np.concatenate([np.resize(own, quota) for own in members]))[:count]
+
+
+@functools.lru_cache(maxsize=1)
+def _first_sides(order: Order) -> np.ndarray:
+    return np.random.RandomState([order.seed, 0, 1]).randint(2, size=len(order.labels))

@@ -55,6 +55,7 @@ def evaluate_model(model: SavedModel, data: Labelled, *, image_size: int = 0) ->
     return {
         **scores(examples, _classifier(model)(examples, crop), model.class_names),
         "split": "all" if split == "train" else split,
+        "tta": model.tta,
         "image_size": list(crop.size),
         "notices": notices,
     }

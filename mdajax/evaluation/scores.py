@@ -56,6 +56,8 @@ def headline(result: Mapping[str, Any], images: str) -> list[str]:
     balanced = result.get("balanced_accuracy", plain)
     things = result.get("things_evaluated", count)
     sample = f"{count:,} {images}" + (f", showing {things:,} things" if things < count else "")
+    if result.get("tta", "none") != "none":
+        sample += f", with test-time augmentation ({result['tta']})"
     if balanced is None:
         lines = [f"No accuracy: only one class has images. It got {plain:.2%} of {sample}"]
     else:

@@ -39,6 +39,7 @@ class SavedModel:
         trained_on: a filter of a folder's training files, from `membership.remember`.
         options: the keyword options of a user's backbone.
         ensemble: for all of a run's heads together, their number and the blocks that they share.
+        tta: the test-time augmentation that is part of the model, as in `data.tta`.
     """
 
     architecture: str
@@ -51,6 +52,7 @@ class SavedModel:
     trained_on: bytes = dataclasses.field(default=b"", repr=False)
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     ensemble: tuple[int, int] | None = None
+    tta: str = "none"
 
     def __call__(self, images: ArrayLike) -> jax.Array:
         images = jnp.asarray(images)
@@ -75,7 +77,11 @@ class SavedModel:
         """The Flax module that `variables` belong to."""
         backbone = self.backbone or find_backbone(self.architecture).stages
         parts = backbone(len(self.class_names), **self.options), self.normalization
-        return Ensemble(*parts, *self.ensemble) if self.ensemble else Network(*parts)
+        return (
+            Ensemble(*parts, *self.ensemble, tta=self.tta)
+            if self.ensemble
+            else Network(*parts, tta=self.tta)
+        )
 
     @property
     def description(self) -> dict[str, Any]:
@@ -84,6 +90,7 @@ class SavedModel:
             "format_version": FORMAT_VERSION,
             "architecture": self.architecture,
             "options": dict(self.options),
+            "tta": self.tta,
             "class_names": self.class_names,
             "preprocessing": {
                 "image_size": self.framing.size,
@@ -167,6 +174,7 @@ def _read(directory: Path, backbone: Stages | None) -> SavedModel:
         variables=unflatten_dict(safetensors.numpy.load_file(directory / WEIGHTS_FILE), sep="/"),
         backbone=backbone or _known_backbone(description["architecture"]),
         options={k: _as_tuples(v) for k, v in description.get("options", {}).items()},
+        tta=description.get("tta", "none"),
         value_ranges={kind: (black, white) for kind, (black, white) in ranges.items()},
         trained_on=trained_on.read_bytes() if trained_on.exists() else b"",
     )

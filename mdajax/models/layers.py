@@ -8,10 +8,11 @@ from functools import partial
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mdajax.shards import moments
 
-_MOMENTUM, _EPSILON = 0.9, 1e-5
+_EPSILON = 1e-5
 _UNIFORM_FAN_IN = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 
@@ -41,24 +42,37 @@ Stage = Callable[..., nn.Module]
 
 
 class Conv(nn.Module):
-    """A convolution without bias, padded as PyTorch pads it."""
+    """A convolution without bias, padded as PyTorch pads it.
+
+    With `identity`, its first filters start by passing their input through.
+    """
 
     features: int
     size: int = 3
     stride: int = 1
     groups: int = 1
+    identity: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
         shape = self.size, self.size, x.shape[-1] // self.groups, self.features
         return jax.lax.conv_general_dilated(
             x,
-            self.param("kernel", _he_fan_out, shape).astype(x.dtype),
+            self.param("kernel", _identity if self.identity else _he_fan_out, shape).astype(
+                x.dtype
+            ),
             window_strides=(self.stride,) * 2,
             padding=[(self.size // 2,) * 2] * 2,
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
             feature_group_count=self.groups,
         )
+
+
+def _identity(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    size, _, inputs, outputs = shape
+    passing = np.zeros(shape, np.float32)
+    passing[size // 2, size // 2] = np.eye(inputs, outputs)
+    return jnp.where(np.arange(outputs) < inputs, passing, _he_fan_out(key, shape))
 
 
 def _he_fan_out(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -77,6 +91,7 @@ class BatchNorm(nn.Module):
     """BatchNorm in float32, whose statistics follow the mode's axes and mask."""
 
     initial_scale: float = 1.0
+    momentum: float = 0.9
 
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
@@ -91,8 +106,8 @@ class BatchNorm(nn.Module):
         if mode.training:
             mask = None if mode.mask is None else jnp.expand_dims(mode.mask, range(1, x.ndim))
             mean, var = moments(x, mode.pooled_axes, mask)
-            running_mean.value += (1 - _MOMENTUM) * (mean - running_mean.value)
-            running_var.value += (1 - _MOMENTUM) * (var - running_var.value)
+            running_mean.value += (1 - self.momentum) * (mean - running_mean.value)
+            running_var.value += (1 - self.momentum) * (var - running_var.value)
         gain = scale * jax.lax.rsqrt(var + _EPSILON)
         return scale_and_shift(x, gain, bias - mean * gain)
 
@@ -136,13 +151,14 @@ class Classifier(nn.Module):
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
         if self.activate:
             x = nn.relu(BatchNorm(name="norm")(x, mode))
-        pooled = x.mean((1, 2), dtype=jnp.float32)
-        if mode.dropout:
-            keys = jax.random.split(self.make_rng(), len(x)) if mode.keys is None else mode.keys
-            pooled = _dropout(keys, pooled, mode.dropout)
+        pooled = dropped_out(self, x.mean((1, 2), dtype=jnp.float32), mode)
         return nn.Dense(self.num_classes, kernel_init=self.kernel_init, name="linear")(pooled)
 
 
-def _dropout(keys: jax.Array, x: jax.Array, rate: float) -> jax.Array:
-    kept = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - rate, x.shape[1:]))(keys)
-    return kept * x / (1 - rate)
+def dropped_out(module: nn.Module, x: jax.Array, mode: Mode) -> jax.Array:
+    """Dropout at the mode's rate, drawn from each image's own key."""
+    if not mode.dropout:
+        return x
+    keys = jax.random.split(module.make_rng(), len(x)) if mode.keys is None else mode.keys
+    kept = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - mode.dropout, x.shape[1:]))(keys)
+    return kept * x / (1 - mode.dropout)

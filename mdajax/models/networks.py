@@ -50,16 +50,39 @@ def _run(stages: Sequence[Stage], part: slice, x: jax.Array, mode: Mode) -> jax.
     return x
 
 
+def _test_views(images: jax.Array, tta: str) -> tuple[jax.Array, list[float]]:
+    """Test-time augmentation: the views of a batch one after another, and each one's weight."""
+    views, weights = [images], [1.0]
+    if tta == "shifts":  # By one pixel along the diagonal, each way.
+        tall = jnp.concatenate([images[:, :1], images, images[:, -1:]], 1)
+        padded = jnp.concatenate([tall[:, :, :1], tall, tall[:, :, -1:]], 2)
+        views, weights = [images, padded[:, :-2, :-2], padded[:, 2:, 2:]], [0.5, 0.25, 0.25]
+    if tta != "none":
+        views, weights = [*views, *(v[:, :, ::-1] for v in views)], [w / 2 for w in weights] * 2
+    return jnp.concatenate(views), weights
+
+
+def _weighted(logits: jax.Array, weights: Sequence[float]) -> jax.Array:
+    if len(weights) == 1:
+        return logits
+    return (
+        logits.reshape(len(weights), -1, logits.shape[-1]) * jnp.array(weights)[:, None, None]
+    ).sum(0)
+
+
 class Network(nn.Module):
     """A plain classifier: [B, H, W, 3] images in [0, 1] to [B, C] logits."""
 
     stages: Sequence[Stage]
     normalization: Normalization
     dtype: DTypeLike = jnp.float32
+    tta: str = "none"
 
     @nn.compact
     def __call__(self, images: jax.Array, mode: Mode = Mode()) -> jax.Array:
-        return _run(self.stages, slice(None), self.normalization(images, self.dtype), mode)
+        views, weights = _test_views(images, "none" if mode.training else self.tta)
+        logits = _run(self.stages, slice(None), self.normalization(views, self.dtype), mode)
+        return _weighted(logits, weights)
 
 
 class MultiHead(nn.Module):
@@ -73,15 +96,17 @@ class MultiHead(nn.Module):
     num_heads: int
     shared_blocks: int
     dtype: DTypeLike = jnp.float32
+    tta: str = "none"
 
     @nn.compact
     def __call__(self, images: jax.Array, mode: Mode = Mode()) -> jax.Array:
         split = self.shared_blocks + 1
         trunk = _Stages(self.stages, stop=split, name="trunk")
-        features = trunk(self.normalization(images, self.dtype), mode)
+        views, weights = _test_views(images, "none" if mode.training else self.tta)
+        features = trunk(self.normalization(views, self.dtype), mode)
         # Unrolled: under vmap the heads become grouped convolutions, which are far slower.
         heads = [_Stages(self.stages, split, name=f"head{k}") for k in range(self.num_heads)]
-        return jnp.stack([head(features, mode) for head in heads])
+        return jnp.stack([_weighted(head(features, mode), weights) for head in heads])
 
 
 class Ensemble(MultiHead):
@@ -97,7 +122,7 @@ def plain_network(model: MultiHead, variables: Variables, head: int) -> tuple[Ne
         collection: {**parts.get("trunk", {}), **parts.get(f"head{head}", {})}
         for collection, parts in variables.items()
     }
-    return Network(model.stages, model.normalization, model.dtype), joined
+    return Network(model.stages, model.normalization, model.dtype, model.tta), joined
 
 
 def with_stages(variables: Mapping[str, Any], plain: Variables) -> Variables:

@@ -1,11 +1,13 @@
 """Turns a config into the objects of one experiment."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 import optax
 from ml_collections import ConfigDict
 
@@ -19,6 +21,7 @@ from mdajax.data.dataset import Dataset
 from mdajax.data.imagenet import are_imagenets
 from mdajax.data.sources import READERS, load_dataset
 from mdajax.data.splits import hold_out
+from mdajax.data.streams import centre_crops
 from mdajax.errors import UserError
 from mdajax.models.networks import MultiHead, Normalization, Variables, stage_names
 from mdajax.models.pretrained import pretrained_variables
@@ -30,6 +33,7 @@ from mdajax.training.recipe import Recipe
 from mdajax.training.steps import with_metrics
 
 _DEFAULT_VALIDATION_SHARE = 0.2
+_MEASURED_PIXELS = 2**20
 
 
 def build_experiment(
@@ -77,7 +81,7 @@ def build_augmenters(
         )
         parts = [augment.chain(*others, *([augment.one_of(*mixers)] if mixers else []))]
     base: list[Any] = [partial(augment.random_crop, padding=config.crop.padding)]
-    base += [augment.random_flip] if config.crop.flip else []
+    base += [augment.random_flip] if config.crop.flip and not config.crop.alternate_flip else []
     return tuple(augment.chain(*base, part) for part in parts)
 
 
@@ -118,6 +122,7 @@ def _recipe(config: ConfigDict, dataset: Dataset, pretrained: Variables) -> Reci
         num_heads=len(augmenters),
         shared_blocks=config.model.shared_blocks,
         dtype=_dtype(config.precision),
+        tta=config.data.tta,
     )
     rate = build_part(SCHEDULES, config.optimizer.schedule, config, **config.optimizer)
     return Recipe(
@@ -134,9 +139,20 @@ def _recipe(config: ConfigDict, dataset: Dataset, pretrained: Variables) -> Reci
         dropout=config.model.dropout if len(augmenters) == 1 else 0.0,
         micro_batches=config.micro_batches,
         pretrained=pretrained,
+        measured=partial(_measured, config, dataset),
         frozen=stage_names(model.stages)[: config.model.frozen_blocks + 1],
         average_decay=config.average.decay,
     )
+
+
+def _measured(config: ConfigDict, dataset: Dataset) -> Variables:
+    if not (from_images := plan.backbone_of(config).from_images):
+        return {}
+    crop, train = plan.training_crop(config, dataset.size), dataset.train
+    count = min(len(train), max(1, _MEASURED_PIXELS // math.prod(crop.size)))
+    rows = np.linspace(0, len(train) - 1, count).astype(int)
+    images = next(centre_crops(train, crop, rows[None])) / np.float32(255)
+    return from_images((images - dataset.mean) / dataset.std)
 
 
 def _optimizer(config: ConfigDict, rate: optax.Schedule) -> optax.GradientTransformation:

@@ -97,7 +97,7 @@ class Claim:
         description = identity.describe(experiment)
         name = description["identity"]
         if devices.host_maximum([name != devices.on_primary(lambda: name)])[0]:
-            raise UserError("The hosts' settings, data or code differ. Give every host the same.")
+            raise UserError("The hosts' settings or data differ, or their code. Give all the same.")
         default = partial(find_folder, RUNS_FOLDER, experiment.config, description)
         data = None if is_trial else experiment.dataset.locations
         return cls(folder or devices.on_primary(default), description, data, force)

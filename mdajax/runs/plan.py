@@ -72,6 +72,8 @@ def resolved_config(config: ConfigDict, dataset: Dataset) -> ConfigDict:
             f" epoch shared by {heads} heads. Change epochs or batch_size, or set steps."
         )
     fields = {"epochs": epochs, "batch_size": batch_size, "steps": steps}
+    if config.crop.padding < 0:  # Shifts only slow down a run that is too short to overfit.
+        fields["crop.padding"] = min(steps * batch_size * heads // examples // 6, 4)
     if training_crop(config, dataset.size).size != dataset.size:
         fields["crop.padding"] = 0  # Photos are cropped as they are decoded.
     if heads == 1:

@@ -58,6 +58,7 @@ def measure(
         "balanced_accuracies": predictions.balanced_accuracies,
         "unaveraged_accuracies": unaveraged,
         "split": split,
+        "tta": config.data.tta,
         "accuracy_by_size": by_size,
         "validation_accuracies": validated,
         "selection_accuracies": selected,
@@ -102,6 +103,7 @@ def export(
         variables,
         value_ranges=train.value_ranges,
         trained_on=trained_on,
+        tta=network.tta,
         options=backbone_options(experiment.config),
     )
     save_model(model, folder / MODEL_FOLDER)

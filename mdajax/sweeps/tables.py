@@ -124,6 +124,8 @@ def _notes(sweep: Sweep, entries: Sequence[Entry]) -> Iterator[str]:
         f"{sweep.plan.quantity} in percent on {split} data, of the {head} head after the last"
         f" step, with classes weighted equally. {_SEEDS_NOTE}: {seeds}."
     )
+    if any(job.fields["data.tta"] != "none" for job in sweep.jobs):
+        yield "Figures include test-time augmentation where `data.tta` is set."
     if sweep.departures:
         changes = ", ".join(map(markdown_code, sweep.departures))
         has_paper = any(entry.published for entry in entries)

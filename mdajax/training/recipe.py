@@ -23,6 +23,7 @@ class Recipe:
         learning_rate: the optimiser's schedule, for the log.
         pool_views: whether BatchNorm's statistics are of all views together, or of each.
         pretrained: a plain network's variables, or some of them, to start from.
+        measured: gives more of them, which follow from the data.
         frozen: the names of the stages that training leaves as they are.
         average_decay: of the moving average of the variables; 0 keeps none.
         shards: the devices that share each batch.
@@ -41,6 +42,7 @@ class Recipe:
     dropout: float = 0.0
     micro_batches: int = 1
     pretrained: Variables = dataclasses.field(default_factory=dict, repr=False)
+    measured: Callable[[], Variables] = dict
     frozen: tuple[str, ...] = ()
     average_decay: float = 0.0
     shards: Shards = dataclasses.field(default_factory=Shards)

@@ -46,7 +46,9 @@ def initial_state(recipe: Recipe, seed: int, image_size: tuple[int, int]) -> Tra
     model_key, augmenter_key, _ = seed_keys(seed)
     images = jax.ShapeDtypeStruct((2, *image_size, 3), jnp.float32)
     # Layers of one shape share a compiled initialiser this way, where jit compiles each apart.
-    variables = with_stages(recipe.model.lazy_init(model_key, images), recipe.pretrained)
+    variables = with_stages(
+        recipe.model.lazy_init(model_key, images), recipe.pretrained or recipe.measured()
+    )
 
     @jax.jit
     def complete(variables: Variables, seed: jax.Array, key: jax.Array) -> TrainState:

@@ -23,11 +23,13 @@ class Batch(NamedTuple):
     """A pool of uint8 images with class indices, and the [B, N] rows of it that each view takes.
 
     The pool may be a whole data set that stays on the device, so that only `rows` travels.
+    `flips` says which of those rows to mirror, if the data order decides that.
     """
 
     images: jax.Array
     labels: jax.Array
     rows: jax.Array
+    flips: jax.Array | None = None
 
 
 class _Pass(NamedTuple):
@@ -169,4 +171,6 @@ def _step_keys(state: TrainState) -> jax.Array:
 def _source(recipe: Recipe, batch: Batch, view: int) -> Labelled:
     rows = batch.rows[:, view]
     images = batch.images[rows].astype(jnp.float32) / 255
+    if batch.flips is not None:
+        images = jnp.where(batch.flips[:, view, None, None, None], images[:, :, ::-1], images)
     return images, jax.nn.one_hot(batch.labels[rows], recipe.num_classes)
