@@ -17,12 +17,11 @@ from matplotlib.figure import Figure
 
 from mdajax.augment import random_crop
 from mdajax.augment.teach.network import transform
-from mdajax.config.fields import from_fields, to_fields
-from mdajax.config.settings import SETTINGS
+from mdajax.config.fields import all_settings, from_fields, to_fields
 from mdajax.data.streams import decode_all
 from mdajax.models.layers import Mode
 from mdajax.models.networks import plain_network
-from mdajax.reporting.views import learned_params, sample_grid
+from mdajax.reporting.views import learned_params
 from mdajax.runs.build import build_experiment
 from mdajax.training import checkpoints
 from mdajax.training.state import initial_state
@@ -30,7 +29,9 @@ from mdajax.training.state import initial_state
 
 def open_run(folder):
     saved = to_fields(json.loads((folder / "config.json").read_text()))
-    experiment = build_experiment(from_fields({name: saved[name] for name in SETTINGS}))
+    experiment = build_experiment(
+        from_fields({name: saved[name] for name in all_settings() if name in saved})
+    )
     initial = initial_state(experiment.recipe, 0, experiment.crop.size)
     return experiment, checkpoints.restore(folder / "checkpoints", initial).state
 
@@ -69,8 +70,11 @@ if __name__ == "__main__":
             f"| {label} | {change:.3f} | {loss:.2f} to {new_loss:.2f} |"
             f" {accuracy:.1%} to {new_accuracy:.1%} |"
         )
-        grid = sample_grid(params, experiment.dataset, experiment.crop)
-        strips |= {"Originals": grid[:1], label: grid[1:3]}
+        train = experiment.dataset.train
+        shown = decode_all(train[np.linspace(0, len(train) - 1, 16).astype(int)], experiment.crop)
+        batch = shown.images / 255, jax.nn.one_hot(shown.labels, experiment.dataset.num_classes)
+        draws = [transform(params, jax.random.key(seed), *batch)[0] for seed in range(2)]
+        strips |= {"Originals": [batch[0]], label: draws}
     figure = Figure(figsize=(10, 1.55 * len(strips) - 0.6), layout="constrained")
     panels = figure.subplots(len(strips), height_ratios=list(map(len, strips.values())))
     for axes, (label, strip) in zip(panels, strips.items(), strict=True):

@@ -42,7 +42,10 @@ class Part:
         """
         if not callable(self.value):
             return self.value
-        function = partial(with_known(self.value, **known), **options)
+        # A default stays out of the call, in which `jax.jit` would trace it.
+        given = {k: value for k, value in options.items() if value != self.options[k].default}
+        others = {name: value for name, value in known.items() if name not in options}
+        function = partial(with_known(self.value, **others), **given)
         return function if _needs_arguments(function) else function()
 
 

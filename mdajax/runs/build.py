@@ -56,7 +56,10 @@ def read_data(config: ConfigDict) -> Dataset:
 
 def build_part(registry: Registry, name: str, config: ConfigDict, /, **known: Any) -> Any:
     part = registry.find(name)
-    return part.build(options_of(config, name, part.options), **known, steps=config.steps)
+    steps = parameters(part.value).get("steps")
+    if steps and steps.default is steps.empty:  # With a default, it means something else.
+        known["steps"] = config.steps
+    return part.build(options_of(config, name, part.options), **known)
 
 
 def build_augmentation(name: str, config: ConfigDict, dataset: Dataset, shards: Shards) -> Any:

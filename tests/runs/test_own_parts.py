@@ -5,6 +5,7 @@ import runpy
 from functools import partial
 
 import flax.linen as nn
+import jax
 import numpy as np
 import pytest
 
@@ -12,8 +13,9 @@ import mdajax
 from mdajax import UserError, notebook
 from mdajax.backbones import BACKBONES
 from mdajax.cli.commands import main
-from mdajax.runs.build import build_experiment
+from mdajax.runs.build import build_augmentation, build_experiment
 from mdajax.runs.placement import placed_recipe
+from mdajax.shards import Shards
 from tests.support import DEVICES, ROOT, need_nnx
 
 EXAMPLE = ROOT / "examples/own_parts.py"
@@ -161,3 +163,15 @@ def test_an_augmentation_in_numpy_is_refused(augmentation, message, tmp_path):
     mdajax.register_augmentation("noise", augmentation)
     with pytest.raises(UserError, match=message):
         mdajax.train_and_evaluate(config, tmp_path)
+
+
+def test_a_compiled_augmentation_keeps_the_defaults_that_the_config_does_not_change():
+    @jax.jit
+    def brighten(key, images, labels, steps=2, *, how="add"):
+        return images + steps * {"add": 0.25}[how], labels
+
+    config = mdajax.load_config(EXAMPLE)
+    mdajax.register_augmentation("noise", brighten)
+    experiment = build_experiment(config)
+    built = build_augmentation("noise", experiment.config, experiment.dataset, Shards())
+    assert built(jax.random.key(0), 0.0, 0.0)[0] == 0.5
