@@ -5,9 +5,11 @@ import contextlib
 import gc
 import math
 import re
+import sys
 import warnings
 from logging import CRITICAL, getLogger
 from pathlib import Path
+from typing import Any
 
 import jax
 import platformdirs
@@ -22,9 +24,16 @@ def prepare_process() -> None:
     """Quietens libraries, and keeps compiled programs between runs."""
     logging.set_verbosity(logging.FATAL)  # Orbax logs an error that it then raises.
     getLogger("asyncio").setLevel(CRITICAL)  # And so do the tasks that it leaves behind.
+    sys.unraisablehook = _unless_loop_closed
     warnings.filterwarnings("ignore", module="PIL")  # Odd metadata, or a large but allowed size.
     gc.set_threshold(200_000)  # Tracing makes millions of objects, and few cycles.
     _cache_compilations()
+
+
+def _unless_loop_closed(unraisable: Any) -> None:
+    """After one array of a damaged checkpoint fails, the others' reads end in this error."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
 
 
 def keep_no_programs() -> None:

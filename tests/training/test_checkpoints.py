@@ -35,6 +35,7 @@ def test_a_half_written_checkpoint_is_passed_over(tmp_path):
     chex.assert_trees_all_equal(resume(tmp_path), again)
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Orbax's reads.
 def test_a_flipped_bit_anywhere_never_gives_other_weights(tmp_path, capsys):
     earlier, later = save(tmp_path / "whole", 1), save(tmp_path / "whole", 2)
     files = [path for path in (tmp_path / "whole/2").rglob("*") if path.is_file()]
