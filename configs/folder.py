@@ -1,4 +1,8 @@
-"""Fine-tunes an ImageNet ResNet-18 on your own photos: give `data.dir`, and change nothing else."""
+"""A classifier for your own photos: give `data.dir`, and change nothing else.
+
+It fits a linear classifier to DINOv2's frozen features, and cross-validates it. The settings after
+`probe` matter only once you thaw blocks, choose augmentations or set `epochs`.
+"""
 
 from ml_collections import ConfigDict
 
@@ -8,29 +12,28 @@ import mdajax
 def get_config() -> ConfigDict:
     config = mdajax.default_config()
     config.data.name = "folder"
-    config.data.image_size = 160
-    config.data.eval_scale = 1.2
-    config.data.validation_share = 0.1
-    config.model.name = "resnet18"
-    config.model.pretrained = "resnet18.a1_in1k"
-    config.model.frozen_blocks = 2
-    config.model.shared_blocks = 3
-    config.model.dropout = 0.5
-
-    # At this budget, several views did no better than this one: see docs/results.md.
-    config.augmentations = "trivial_augment"
-    config.crop.min_area = 0.2
+    config.data.image_size = -1
+    config.crop.whole = True
     config.crop.eval_share = 1.0
-    config.randaugment.table = "increasing"
-    config.label_smoothing = 0.2
-
+    config.model.name = "vit_small_patch14_dinov2"
+    config.model.pretrained = "auto"
+    config.model.frozen_blocks = 99
+    config.model.shared_blocks = 99
+    config.augmentations = "none"
     config.epochs = 0
-    config.view_budget = 10_000
+    config.probe.enabled = True
+
+    config.model.cached_views = 4
+    config.crop.min_area = 0.5
+    config.randaugment.table = "increasing"
+    config.label_smoothing = 0.1
+    config.view_budget = 4_000
     config.batch_size = 32
     config.shrink_batch = True
     config.optimizer.name = "adamw"
     config.optimizer.learning_rate = 1e-3
-    config.optimizer.classifier_factor = 3
+    config.optimizer.family_rate = True
+    config.optimizer.classifier_factor = 0.3
     config.optimizer.warmup_share = 0.1
     config.optimizer.weight_decay = 0.01
     config.optimizer.decay_batch_norm = False

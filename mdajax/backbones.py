@@ -10,7 +10,7 @@ import flax.linen as nn
 import numpy as np
 
 from mdajax.errors import UserError, unknown_name
-from mdajax.models import densenet, fastnet, pretrained, resnet_rs, resnets
+from mdajax.models import convnext, densenet, fastnet, resnet_rs, resnets, timm, vit
 from mdajax.models.layers import Stage
 from mdajax.models.networks import Variables
 from mdajax.registry import Registry
@@ -21,6 +21,8 @@ Stages = Callable[..., Sequence[Stage]]
 _MAX_WRN_DEPTH, _MAX_WRN_WIDTH = 1000, 64
 _WRN = r"wrn([0-9]+)_([0-9]+)"
 _FASTNET = r"fastnet([1-9][0-9]{0,3}(?:_[1-9][0-9]{0,3}){1,5})"
+DEFAULT_PRETRAINED = "vit_small_patch14_dinov2"
+_EXAMPLES = "wrn28_2", "fastnet32_192", DEFAULT_PRETRAINED, "convnext_tiny"
 
 
 def _is_norm(path: tuple[Any, ...]) -> bool:
@@ -33,26 +35,28 @@ class Backbone:
 
     Attributes:
         stride: evaluation rounds the side of a larger picture down to a multiple of this.
-        checkpoints: how to read pretrained weights and standardise images for them, if it can.
+        min_side: of an image that it can take.
+        tuning_rate: the rate that suits fine-tuning it, over the one that suits a ResNet.
         is_norm: from a parameter's path, whether `optimizer.decay_batch_norm` governs its decay.
         from_images: gives the variables that start from standardised training images.
     """
 
     stages: Stages
     stride: int = 32
-    checkpoints: pretrained.Checkpoints | None = None
+    min_side: int = 1
+    tuning_rate: float = 1.0
     is_norm: Callable[[tuple[Any, ...]], bool] = _is_norm
     from_images: Callable[[np.ndarray], Variables] | None = None
 
 
-BACKBONES = Registry("model.name", reserved=f"{_WRN}|{_FASTNET}")
+BACKBONES = Registry("model.name", reserved=f"{_WRN}|{_FASTNET}|{timm.NAMES}")
 for _backbone in (
     Backbone(resnets.resnet32),
     Backbone(densenet.densenet40),
     Backbone(resnets.resnext29_2x32d),
     Backbone(resnets.preact_resnet18),
-    Backbone(resnets.resnet18, checkpoints=pretrained.TIMM_RESNETS),
-    Backbone(resnets.resnet50, checkpoints=pretrained.TIMM_RESNETS),
+    Backbone(resnets.resnet18),
+    Backbone(resnets.resnet50),
     Backbone(resnet_rs.resnet_rs50),
 ):
     BACKBONES.add(_backbone.stages.__name__, _backbone, is_shipped=True)
@@ -85,12 +89,17 @@ def find_backbone(name: str, options: Mapping[str, Any] = {}) -> Backbone:
     if name in BACKBONES:
         value = BACKBONES[name].value
         return value if isinstance(value, Backbone) else Backbone(partial(value, **options))
+    architecture = timm.named(name) or timm.Architecture(name)
+    if (shape := architecture.options | dict(options)) and architecture.family == "vit":
+        return Backbone(partial(vit.vit, **shape), shape["patch"], shape["patch"], tuning_rate=0.02)
+    if shape and architecture.family == "convnext":
+        return Backbone(partial(convnext.convnext, **shape), min_side=32, tuning_rate=0.1)
     if match := re.fullmatch(_FASTNET, name):
         stages = partial(fastnet.fastnet, widths=tuple(map(int, match[1].split("_"))))
         return Backbone(stages, from_images=fastnet.whitening_variables)
     match = re.fullmatch(_WRN, name)
     if not match:
-        raise unknown_name("model.name", name, ["wrn28_2", "wrnD_K", "fastnet32_192", *BACKBONES])
+        raise unknown_name("model.name", name, [*_EXAMPLES, *BACKBONES])
     depth, width = map(int, match.groups())
     if depth % 6 != 4 or not 10 <= depth <= _MAX_WRN_DEPTH or not 1 <= width <= _MAX_WRN_WIDTH:
         raise UserError(

@@ -13,12 +13,15 @@ from mdajax.errors import UserError
 CONFIG_FILE, RESULT_FILE, REPORT_FILE = "config.json", "result.json", "report.html"
 METRICS_FILE, TENSORBOARD_FOLDER = "metrics.jsonl", "tensorboard"
 CHECKPOINT_FOLDER, MODEL_FOLDER, SELECTION_FOLDER = "checkpoints", "model", "selection"
-PICTURE_FOLDER, PROFILE_FOLDER = "augmenter", "profile"
+PICTURE_FOLDER, PROFILE_FOLDER, FEATURE_FOLDER = "augmenter", "profile", "features.partial"
+AUDIT_FILE = "audit.csv"
 RUN_FILES = frozenset(
-    {CONFIG_FILE, RESULT_FILE, REPORT_FILE, METRICS_FILE, TENSORBOARD_FOLDER}
+    {CONFIG_FILE, RESULT_FILE, REPORT_FILE, METRICS_FILE, TENSORBOARD_FOLDER, AUDIT_FILE}
     | {CHECKPOINT_FOLDER, MODEL_FOLDER, SELECTION_FOLDER, PICTURE_FOLDER, PROFILE_FOLDER}
+    | {FEATURE_FOLDER}
 )
 MODEL_FILE, WEIGHTS_FILE, TRAINED_ON_FILE = "model.json", "weights.safetensors", "trained_on.bin"
+PROTOTYPES_FILE = "prototypes.safetensors"
 
 _MAX_OWN_BYTES = 2**31
 
@@ -41,7 +44,7 @@ def check_place(path: Path, flag: str, data: Paths = ()) -> None:
                 raise UserError(f"{path} is inside the data, {folder}. Give a {flag} outside it.")
         for part in place, *place.parents:
             name, parent = part.name.lower(), part.parent
-            of_model = name in (MODEL_FILE, WEIGHTS_FILE, TRAINED_ON_FILE)
+            of_model = name in (MODEL_FILE, WEIGHTS_FILE, TRAINED_ON_FILE, PROTOTYPES_FILE)
             if (name in RUN_FILES and is_run(parent)) or (
                 of_model and (parent / MODEL_FILE).exists()
             ):

@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model
+from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model, expanded
 from mdajax.console import progress_bar, say
 from mdajax.cpu.process import use_every_core
 from mdajax.errors import RunFailed, UserError
@@ -13,31 +13,38 @@ from mdajax.outputs import check_output
 
 
 def run(arguments: Sequence[str]) -> None:
-    usage = "--model=DIR/model [--output=FILE.csv] [--top-k=K] FILE_OR_FOLDER ..."
+    usage = "--model=DIR/model [--output=FILE.csv] [--top-k=K] [--explain=DIR] FILE_OR_FOLDER ..."
     parser = Parser("predict", __doc__, usage)
     parser.add_argument("paths", nargs="+", metavar="FILE_OR_FOLDER", help="searched at any depth")
     add_model_flags(parser)
-    add_output_flag(parser, "for path,class,probability (default: standard output)")
+    add_output_flag(parser, "for path,class,probability,unfamiliar (default: standard output)")
     parser.add_argument(
         "--top-k", "--top_k", type=int, default=1, help="rows for each file, best first"
+    )
+    parser.add_argument(
+        "--explain", type=expanded, metavar="DIR", help="also write a heat map for each photo there"
     )
     flags = parser.parse(arguments)
     if flags.top_k < 1:
         parser.error("--top-k must be at least 1")
 
     use_every_core()
-    from mdajax.inference.prediction import Prediction, find_files, is_prediction_csv, write_csv
+    from mdajax.inference.prediction import Prediction, find_sources, is_prediction_csv, write_csv
+    from mdajax.reporting.heat_maps import heat_map_paths, write_heat_map
 
-    (files, notices, locations), skipped = find_files(flags.paths), []
+    (files, notices, locations), skipped = find_sources(flags.paths), []
     if flags.output:
         check_output(flags.output, is_prediction_csv, locations, force=flags.force)
     elif not sys.stdout:
         raise UserError("Standard output is closed. Give --output.")
+    maps = heat_map_paths(files, flags.explain, locations, flags.force) if flags.explain else {}
     model = chosen_model(flags)
     if not files:
         raise UserError(f"Found no image in {', '.join(flags.paths)}.")
     for notice in notices:
         say(notice, "stderr")
+
+    unfamiliar: list[str] = []
 
     def naming_failures(predictions: Iterable[Prediction]) -> Iterator[Prediction]:
         for prediction in (bar := progress_bar(predictions, total=len(files), unit=" images")):
@@ -45,6 +52,9 @@ def run(arguments: Sequence[str]) -> None:
                 skipped.append(prediction.path)
                 bar.clear()
                 say(f"Skipped {prediction.path}: {prediction.error}", "stderr")
+            elif maps:
+                write_heat_map(model, prediction, maps[prediction.path])
+            unfamiliar.extend([prediction.path] * bool(prediction.unfamiliar))
             yield prediction
 
     table = io.StringIO()
@@ -57,5 +67,7 @@ def run(arguments: Sequence[str]) -> None:
     else:
         sys.stdout.buffer.write(content)
         sys.stdout.flush()
+    if unfamiliar:
+        say(f"{len(unfamiliar):,} of {len(files):,} are unlike all that the model was trained on.", "stderr")
     if skipped:
         raise RunFailed(f"Skipped {len(skipped):,} of {len(files):,} files, and wrote the rest.")

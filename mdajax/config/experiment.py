@@ -2,20 +2,26 @@
 
 import dataclasses
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from mdajax.data.crops import CropSpec
-from mdajax.data.dataset import Dataset
+from mdajax.data.dataset import Dataset, Examples
 from mdajax.data.order import Order
+from mdajax.inference.saved_model import SavedModel
 from mdajax.training.recipe import Recipe
 
 #: Of a run's folder, which also fixes how its data is split.
 RUN_FORMAT = 2
+CROSS_VALIDATION = "cross-validation"
 
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    """`recipe` is for one device. `crop` frames training images, and `eval_crop` all others."""
+    """`recipe` is for one device. `crop` frames training images, and `eval_crop` all others.
+
+    `start` is the pretrained model, if any. A run of no steps is a probe of that alone.
+    """
 
     config: ConfigDict
     dataset: Dataset
@@ -24,6 +30,7 @@ class Experiment:
     recipe: Recipe
     head_names: tuple[str, ...]
     format_version: int = RUN_FORMAT
+    start: SavedModel | None = None
 
     @property
     def views_per_step(self) -> int:
@@ -41,4 +48,13 @@ class Experiment:
     @property
     def watched_split(self) -> str:
         """The split evaluated during training."""
-        return "validation" if "validation" in self.dataset.splits else "test"
+        return next((s for s in ("validation", "test") if s in self.dataset.splits), CROSS_VALIDATION)
+
+    @property
+    def keeps_outputs(self) -> bool:
+        """Whether held-out logits and features are needed, for calibration or the audit."""
+        return "validation" in self.dataset.splits or self.config.data.name == "folder"
+
+    def is_known(self, examples: Examples) -> np.ndarray:
+        """Whether the model that it starts from was trained on each example."""
+        return self.start.knows(examples) if self.start else np.zeros(len(examples), bool)

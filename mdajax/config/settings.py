@@ -42,11 +42,15 @@ SETTINGS = {
         incidental=True,
     ),
     "data.image_size": Setting(
-        0, "The side to train at; 0 is 160 for photos and their own for small images.", high=2048
+        0,
+        "The side to train at; 0 is 160 for photos and their own for small images, and -1 follows"
+        " the pretrained weights.",
+        low=-1,
+        high=2048,
     ),
     "data.eval_scale": Setting(
         1.0,
-        "Evaluate and predict on photos this much larger, rounded down to a multiple of 32.",
+        "Evaluate and predict on photos this much larger, rounded down to the network's stride.",
         low=1,
         high=2,
     ),
@@ -58,7 +62,7 @@ SETTINGS = {
     ),
     "data.validation_share": Setting(
         0.0,
-        "Share held out, unless there is validation data; 0 is none, or 0.2 without test data.",
+        "Share held out, unless there is validation data; 0 is none, or 0.2 without test data, or folds for a probe alone.",
         high=0.9,
     ),
     "data.split_seed": Setting(0, "Fixes which examples are held out."),
@@ -73,14 +77,24 @@ SETTINGS = {
         "wrn28_2",
         "wrnD_K for any valid depth and width, fastnetA_B_C for any widths, resnet32,"
         " densenet40, resnext29_2x32d,"
-        " preact_resnet18, resnet18, resnet50 or resnet_rs50.",
+        " preact_resnet18, resnet18, resnet50, resnet_rs50, or timm's name for a plain ViT, DINOv2"
+        " or ConvNeXt.",
     ),
     "model.pretrained": Setting(
-        "", "A timm model's name on the Hugging Face hub, or a safetensors file; empty is none."
+        "",
+        "A timm model's hub name, a safetensors file or a saved model, which sets model.name; auto"
+        " is that name's usual weights, and empty is none.",
     ),
     "model.frozen_blocks": Setting(
-        -1, "Of pretrained weights: -1 trains all, 0 keeps the stem as it is, and so on.", low=-1
+        -1, "Of pretrained weights: -1 trains all, 0 keeps the stem as it is, and so on; 99 keeps every block.", low=-1
     ),
+    "model.cached_views": Setting(
+        0, "If positive, a frozen trunk sees only this many views of each image, which are kept."
+    ),
+    "probe.enabled": Setting(
+        False, "Fit the classifier exactly to the pretrained features, before any step."
+    ),
+    "probe.folds": Setting(5, "Of its cross-validation.", low=3, high=20),
     "model.batch_norm": Setting(
         "pooled", "What BatchNorm's statistics are of.", choices=("pooled", "per_view")
     ),
@@ -88,7 +102,7 @@ SETTINGS = {
         Recipe.dropout, "Before the classifier, if there is one head; several have none.", high=0.99
     ),
     "model.shared_blocks": Setting(
-        1, "-1 shares nothing, 0 the stem, 1 the stem and one block, and so on.", low=-1
+        1, "-1 shares nothing, 0 the stem, 1 the stem and one block, and so on; 99 every block.", low=-1
     ),
     "method": Setting(
         "multi_da",
@@ -115,6 +129,7 @@ SETTINGS = {
     "crop.eval_share": Setting(
         0.875, "Share of a photo's short side that evaluation sees.", low=0.5, high=1
     ),
+    "crop.whole": Setting(False, "Stretch each whole photo to the input's shape, and cut nothing off."),
     "crop.flip": Setting(True, "Mirror half of the images left to right."),
     "crop.alternate_flip": Setting(False, "Mirror each image in every other epoch, not at random."),
     "label_smoothing": Setting(
@@ -151,6 +166,9 @@ SETTINGS = {
     ),
     "optimizer.schedule": Setting("cosine", "Of the rate: cosine, linear or a registered one."),
     "optimizer.learning_rate": Setting(0.1, "The peak of the schedule.", high=FLOAT_MAX),
+    "optimizer.family_rate": Setting(
+        False, "Scale that by 0.1 for a pretrained ConvNeXt and 0.02 for a ViT, but not its classifier's."
+    ),
     "optimizer.classifier_factor": Setting(1.0, "The classifier's rate over that of the rest."),
     "optimizer.momentum": Setting(0.9, "SGD's or Muon's momentum, or AdamW's first.", high=1),
     "optimizer.weight_decay": Setting(5e-4, "Coupled L2 decay for SGD, decoupled for AdamW."),

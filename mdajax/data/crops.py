@@ -28,32 +28,47 @@ class CropSpec:
         crop_share: evaluation sees this share of the largest centred box of that shape.
         min_area: training sees a random box of at least this share of the area; at 1 it sees
             what evaluation does.
+        whole: whether a picture is stretched to that shape, where it would otherwise be cut.
     """
 
     size: Size
     crop_share: float = 1.0
     min_area: float = 1.0
+    whole: bool = False
 
     @property
     def min_side(self) -> int:
         """Decoding at no less than this, the smallest box still has a pixel for each of ours."""
-        return math.ceil(max(self.size) / min(self.crop_share / 2, math.sqrt(0.75 * self.min_area)))
+        share = 1.0 if self.whole else self.crop_share / 2
+        return math.ceil(max(self.size) / min(share, math.sqrt(0.75 * self.min_area)))
 
     def for_evaluation(self) -> "CropSpec":
         """Without what only training uses."""
-        return CropSpec(self.size, self.crop_share)
+        return dataclasses.replace(self, min_area=1.0)
 
     def centre_crop(self, picture: Image.Image) -> np.ndarray:
         if self.crop_share == 1 and picture.size[::-1] == self.size:
             return np.asarray(picture)
+        return self._resize(picture, *self._centre(picture), 0.5, 0.5)
+
+    def shown(self, picture: Image.Image, side: int) -> Image.Image:
+        """What evaluation sees, in its true shape and with this long side."""
+        width, height = self._centre(picture)
+        size = tuple(max(1, round(side * own / max(width, height))) for own in (height, width))
+        return Image.fromarray(CropSpec((size[0], size[1]))._resize(picture, width, height, 0.5, 0.5))
+
+    def _centre(self, picture: Image.Image) -> tuple[float, float]:
+        if self.whole:
+            return picture.size
         scale = self.crop_share * min(picture.height / self.size[0], picture.width / self.size[1])
-        return self._resize(picture, scale * self.size[1], scale * self.size[0], 0.5, 0.5)
+        return scale * self.size[1], scale * self.size[0]
 
     def random_crop(self, picture: Image.Image, draws: random.Random) -> np.ndarray:
         """A box of random area and aspect (Szegedy et al. 2015), or the centre if none fits."""
         for _ in range(10 if self.min_area < 1 else 0):
             area = draws.uniform(self.min_area, 1) * picture.width * picture.height
             aspect = (4 / 3) ** draws.uniform(-1, 1)
+            aspect *= picture.width / picture.height if self.whole else 1
             width, height = math.sqrt(area * aspect), math.sqrt(area / aspect)
             if width <= picture.width and height <= picture.height:
                 return self._resize(picture, width, height, draws.random(), draws.random())

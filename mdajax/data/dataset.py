@@ -28,6 +28,7 @@ class EncodedImages:
         places: where each image lies, in whatever form `open` and `describe` take.
         lengths: each image's length in bytes.
         digests: what tells each image from every other.
+        copies: a number that near-copies share, where they were looked for.
     """
 
     places: np.ndarray
@@ -37,11 +38,11 @@ class EncodedImages:
     describe: Callable[[Any], str] = str
     cache: PictureCache | None = None
     value_ranges: ValueRanges = dataclasses.field(default_factory=dict)
+    copies: np.ndarray | None = None
 
     def __getitem__(self, rows: np.ndarray) -> "EncodedImages":
-        return dataclasses.replace(
-            self, places=self.places[rows], lengths=self.lengths[rows], digests=self.digests[rows]
-        )
+        columns = {k: own[rows] for k, own in vars(self).items() if isinstance(own, np.ndarray)}
+        return dataclasses.replace(self, **columns)
 
     def read(self, place: Any) -> bytes:
         with self.open(place) as file:
@@ -88,6 +89,10 @@ class Examples:
     def things(self) -> np.ndarray:
         """`groups`, or a number for each example."""
         return np.arange(len(self)) if self.groups is None else self.groups
+
+    @property
+    def copies(self) -> np.ndarray | None:
+        return None if isinstance(self.images, np.ndarray) else self.images.copies
 
     @property
     def value_ranges(self) -> ValueRanges:

@@ -110,6 +110,15 @@ def _decode(
     return picture
 
 
+def from_image(image: Image.Image, min_side: int, ranges: ValueRanges) -> Image.Image:
+    """As `decode`, for a picture that is already open. It is left as it is."""
+    if depths.is_deep(image):
+        image.save(file := io.BytesIO(), "TIFF")
+        return decode(file, min_side, ranges)
+    picture = metadata.upright(_to_rgb(image), metadata.orientation(image))
+    return picture.reduce(_reduction(min(picture.size), min_side))
+
+
 def _to_rgb(picture: Image.Image) -> Image.Image:
     if picture.has_transparency_data:
         clear = picture if picture.mode == "RGBA" else picture.convert("RGBA")

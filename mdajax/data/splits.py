@@ -87,3 +87,25 @@ def joined_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     count = len(ours)
     edges = coo_array((np.ones(count, bool), (ours, count + theirs)), (2 * count, 2 * count))
     return csgraph.connected_components(edges, directed=False)[1][ours]
+
+
+def assign_folds(examples: Examples, count: int, seed: int) -> np.ndarray:
+    """Each example's fold. A thing stays whole, and goes where its classes are rarest so far."""
+    _, firsts, things = np.unique(examples.things, return_index=True, return_inverse=True)
+    sizes, totals = np.bincount(things), np.bincount(examples.labels)
+    members = np.split(np.argsort(things, kind="stable"), np.cumsum(sizes)[:-1])
+    order = np.random.RandomState(seed).permutation(np.argsort(firsts))
+    folds, shares = np.zeros(len(things), int), np.zeros((count, len(totals)))
+    filled = np.zeros(count)
+    for thing in order[np.argsort(-sizes[order], kind="stable")]:
+        labels = examples.labels[rows := members[thing]]
+        folds[rows] = fold = np.lexsort((filled, shares[:, labels].sum(1)))[0]
+        np.add.at(shares[fold], labels, 1 / totals[labels])
+        filled[fold] += len(rows)
+    return folds
+
+
+def learnable(labels: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Whether each example's class is in some other fold too."""
+    classes = np.unique(np.stack([labels, folds]), axis=1)[0]
+    return np.bincount(classes)[labels] > 1

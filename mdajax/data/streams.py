@@ -80,7 +80,7 @@ def training_crops(
 def centre_crops(examples: Examples, crop: CropSpec, rows: np.ndarray) -> Iterator[np.ndarray]:
     """For each row of the [batches, b] `rows`, those images framed for evaluation."""
     images, flat, crop = examples.images, rows.ravel(), crop.for_evaluation()
-    if isinstance(images, np.ndarray) and crop == CropSpec(images.shape[1:3]):
+    if isinstance(images, np.ndarray) and (crop.size, crop.crop_share) == (images.shape[1:3], 1):
         yield from (images[batch] for batch in rows)
         return
 

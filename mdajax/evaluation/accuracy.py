@@ -1,19 +1,21 @@
-"""Accuracy on held-out data, with each example counted exactly once."""
+"""A network's answers on held-out data, with each example counted exactly once."""
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any, Protocol
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import softmax
 
 from mdajax.cpu.kernels import with_fast_convolutions
 from mdajax.data.crops import CropSpec
 from mdajax.data.dataset import Examples
 from mdajax.data.streams import centre_crops
 from mdajax.evaluation.scores import balanced_accuracy
-from mdajax.models.networks import Variables
+from mdajax.models.networks import Variables, with_features
 from mdajax.training import devices
 
 
@@ -21,12 +23,24 @@ from mdajax.training import devices
 class Predictions:
     """[M] true classes, and [M, heads + 1] top classes with their probabilities.
 
-    The last column is the ensemble's: the mean of the heads' probabilities.
+    The last column is the ensemble's: the mean of the heads' probabilities. Each head's
+    [M, heads, C] `logits` and [M, heads, D] `features` have no values unless they were asked for.
     """
 
     labels: np.ndarray
     classes: np.ndarray
     confidences: np.ndarray
+    logits: np.ndarray
+    features: np.ndarray
+
+    @classmethod
+    def of_one_head(cls, labels: np.ndarray, logits: np.ndarray) -> "Predictions":
+        top = logits.argmax(1), softmax(logits, axis=1).max(1)
+        classes, confidences = (np.stack([column] * 2, 1) for column in top)
+        return cls(labels, classes, confidences, logits[:, None], logits[:, None, :0])
+
+    def __getitem__(self, rows: np.ndarray) -> "Predictions":
+        return Predictions(*(column[rows] for column in vars(self).values()))
 
     @property
     def head_accuracies(self) -> list[float]:
@@ -42,7 +56,15 @@ class Predictions:
         return [balanced_accuracy(self.labels, own) for own in self.classes.T]
 
 
-Evaluator = Callable[[Variables, Examples, CropSpec], Predictions]
+class Evaluator(Protocol):
+    def __call__(
+        self,
+        variables: Variables,
+        examples: Examples,
+        crop: CropSpec,
+        keep_outputs: bool = False,
+        on_images: Callable[[int], object] = ...,
+    ) -> Predictions: ...
 
 
 def evaluator(model: nn.Module, batch_size: int) -> Evaluator:
@@ -51,23 +73,34 @@ def evaluator(model: nn.Module, batch_size: int) -> Evaluator:
     batch_size += -batch_size % shards.count
 
     @devices.pmap_step
-    def classify(variables: Variables, images: jax.Array) -> tuple[jax.Array, jax.Array]:
-        logits = jnp.asarray(with_fast_convolutions(lambda: model.apply(variables, images / 255)))
-        heads = jax.nn.softmax(logits.reshape(-1, *logits.shape[-2:]))
-        voters = jnp.concatenate([heads, heads.mean(0, keepdims=True)]).swapaxes(0, 1)
-        return shards.gather(voters.argmax(-1), batch_size), shards.gather(
-            voters.max(-1), batch_size
+    def classify(variables: Variables, images: jax.Array) -> list[jax.Array]:
+        logits, features = with_fast_convolutions(
+            lambda: with_features(model, variables, images / 255)
         )
+        logits = logits.reshape(-1, *logits.shape[-2:]).swapaxes(0, 1)
+        heads = jax.nn.softmax(logits)
+        voters = jnp.concatenate([heads, heads.mean(1, keepdims=True)], 1)
+        outputs = voters.argmax(-1), voters.max(-1), logits, features.swapaxes(0, 1)
+        return [shards.gather(output, batch_size) for output in outputs]
 
-    def evaluate(variables: Variables, examples: Examples, crop: CropSpec) -> Predictions:
+    def evaluate(
+        variables: Variables,
+        examples: Examples,
+        crop: CropSpec,
+        keep_outputs: bool = False,
+        on_images: Callable[[int], Any] = int,
+    ) -> Predictions:
         # The last batch repeats the last example, so that one shape is compiled.
         padded = np.arange(len(examples) + -len(examples) % batch_size).clip(max=len(examples) - 1)
         rows = padded.reshape(-1, batch_size)[:, devices.host_rows(batch_size)]
-        variables = devices.replicate(variables)
-        batches = [
-            devices.unreplicate(classify(variables, devices.shard_batch(images)))
-            for images in centre_crops(examples, crop, rows)
-        ]
+        variables, batches = devices.replicate(variables), list[list[np.ndarray]]()
+        for images in centre_crops(examples, crop, rows):
+            *top, logits, features = devices.unreplicate(
+                classify(variables, devices.shard_batch(images))
+            )
+            outputs = [x if keep_outputs else x[..., :0].copy() for x in (logits, features)]
+            on_images(min(batch_size, len(examples) - batch_size * len(batches)))
+            batches.append([*top, *outputs])
         columns = (np.concatenate(part)[: len(examples)] for part in zip(*batches, strict=True))
         return Predictions(examples.labels, *columns)
 

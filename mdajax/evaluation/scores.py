@@ -1,19 +1,45 @@
 """The figures that sum up a model's answers, and the line that tells them."""
 
+import collections
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from mdajax.calibration import Reliability, reliability
 from mdajax.data.dataset import Examples
 from mdajax.errors import some_of
 
 _Z_95 = 1.959964
 
 
-def scores(examples: Examples, answers: np.ndarray, class_names: Sequence[str]) -> dict[str, Any]:
-    """Accuracy, and its mean over classes, which is None unless two or more are measured."""
+@dataclasses.dataclass(frozen=True)
+class Answers:
+    """One model's class for each example, and the probability that it gave it."""
+
+    examples: Examples
+    classes: np.ndarray
+    confidences: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "Answers":
+        return Answers(self.examples[rows], self.classes[rows], self.confidences[rows])
+
+    @property
+    def reliability(self) -> Reliability:
+        return reliability(self.confidences, self.classes == self.examples.labels)
+
+    @property
+    def pairs(self) -> collections.Counter[tuple[int, int]]:
+        """How often each class was given each answer."""
+        pairs = zip(self.examples.labels.tolist(), self.classes.tolist(), strict=True)
+        return collections.Counter(pairs)
+
+
+def scores(given: Answers, class_names: Sequence[str]) -> dict[str, Any]:
+    """Accuracy's mean over classes is None unless two or more are measured."""
+    examples, answers = given.examples, given.classes
     is_right, totals = answers == examples.labels, np.bincount(examples.labels)
     _, things = np.unique(examples.things, return_inverse=True)
     accuracy, balanced = float(is_right.mean()), balanced_accuracy(examples.labels, answers)
@@ -29,7 +55,28 @@ def scores(examples: Examples, answers: np.ndarray, class_names: Sequence[str]) 
         "examples_evaluated": len(examples),
         "things_evaluated": int(things.max()) + 1,
         "classes_unmeasured": [class_names[label] for label in unmeasured],
+        "calibration_error": given.reliability.error,
+        "by_class": _by_class(given, class_names),
     }
+
+
+def _by_class(given: Answers, class_names: Sequence[str]) -> list[dict[str, Any]]:
+    """`confusion` counts the answers that a class got. A share of nothing is None."""
+    pairs, columns = given.pairs, (given.examples.labels, given.classes)
+    totals, answered = (np.bincount(own, minlength=len(class_names)).tolist() for own in columns)
+    confusion = collections.defaultdict[int, dict[str, int]](dict)
+    for (label, answer), count in pairs.most_common():
+        confusion[label][class_names[answer]] = count
+    return [
+        {
+            "class": name,
+            "examples": totals[c],
+            "precision": pairs[c, c] / answered[c] if answered[c] else None,
+            "recall": pairs[c, c] / totals[c] if totals[c] else None,
+            "confusion": confusion[c],
+        }
+        for c, name in enumerate(class_names)
+    ]
 
 
 def balanced_accuracy(labels: np.ndarray, answers: np.ndarray) -> float:

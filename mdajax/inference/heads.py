@@ -34,10 +34,16 @@ def load_model(
     if not (run / RESULT_FILE).exists():
         raise UserError(f"{directory} holds one head alone. For another, give its run's folder.")
     result, config = (json.loads((run / name).read_bytes()) for name in (RESULT_FILE, CONFIG_FILE))
-    names, arrays = result["head_names"], _last_variables(run, result["steps"])
+    names = result["head_names"]
     numbers = {name: names.index(name) for name in names} | {str(k): k for k in range(len(names))}
     if str(head) not in (*numbers, "ensemble"):
         raise unknown_name("head", str(head), [*numbers, "ensemble"])
+
+    if len(names) == 1 or numbers.get(str(head)) == result["head"]:
+        return model
+    # The temperature and the prototypes are the exported head's.
+    model = dataclasses.replace(model, temperature=1.0, familiarity=None)
+    arrays = _last_variables(run, result["steps"])
 
     def variables(*parts: str) -> dict[tuple[str, ...], Any]:
         paths = [

@@ -117,6 +117,43 @@ def scale_and_shift(x: jax.Array, gain: jax.Array, offset: jax.Array) -> jax.Arr
     return (x * gain + offset).astype(x.dtype)
 
 
+def layer_norm(x: jax.Array, name: str) -> jax.Array:
+    return nn.LayerNorm(1e-6, x.dtype, use_fast_variance=False, name=name)(x)
+
+
+class Patches(nn.Module):
+    """A linear map of each square patch. Rows and columns past the last whole one are left out."""
+
+    features: int
+    size: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        batch, size, channels = x.shape[0], self.size, x.shape[-1]
+        shape = size, size, channels, self.features
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape).astype(x.dtype)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
+        rows, columns = x.shape[1] // size, x.shape[2] // size
+        cells = x[:, : rows * size, : columns * size].reshape(
+            batch, rows, size, columns, size * channels
+        )
+        patches = cells.transpose(0, 1, 3, 2, 4).reshape(batch, rows, columns, math.prod(shape[:3]))
+        return patches @ kernel.reshape(-1, self.features) + bias
+
+
+class Mlp(nn.Module):
+    """Two linear layers around an exact GELU, and any `norm` after that."""
+
+    hidden: int
+    norm: Callable[[], nn.Module] | None = None
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = nn.Dense(self.hidden, dtype=x.dtype, name="fc1")(x)
+        y *= 0.5 + 0.5 * jax.lax.erf(y * 0.5**0.5)
+        return nn.Dense(x.shape[-1], dtype=x.dtype, name="fc2")(self.norm()(y) if self.norm else y)
+
+
 def halve(x: jax.Array) -> jax.Array:
     """2x2 average pooling. An odd last row or column is averaged on its own."""
     for axis in 1, 2:

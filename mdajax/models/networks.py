@@ -50,6 +50,36 @@ def _run(stages: Sequence[Stage], part: slice, x: jax.Array, mode: Mode) -> jax.
     return x
 
 
+def run_stages(
+    stages: Sequence[Stage], variables: Variables, x: jax.Array, start: int, stop: int | None = None
+) -> Any:
+    """Some of a plain network's stages, as in evaluation."""
+    return _Stages(stages, start, stop).apply(variables, x, Mode())
+
+
+def with_features(
+    model: nn.Module, variables: Variables, images: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The model's output, and the [heads, B, D] inputs of each head's last linear layer.
+
+    A classifier without one has its logits for features.
+    """
+    inputs: dict[tuple[str, ...], jax.Array] = {}
+
+    def recorded(method: Any, arguments: Any, options: Any, context: Any) -> Any:
+        module = context.module
+        is_linear = isinstance(module, nn.Dense) and context.method_name == "__call__"
+        if is_linear and "classifier" in module.path[:2] and arguments[0].ndim == 2:
+            inputs[module.path[: module.path.index("classifier")]] = arguments[0]
+        return method(*arguments, **options)
+
+    with nn.intercept_methods(recorded):
+        logits = jnp.asarray(model.apply(variables, images))
+    heads = jnp.stack([*inputs.values()]) if inputs else logits.reshape(-1, *logits.shape[-2:])
+    weights = _test_views(images[:0], model.tta)[1] if inputs else [1.0]  # type: ignore[attr-defined]
+    return logits, jnp.stack([_weighted(own, weights) for own in heads]).astype(jnp.float32)
+
+
 def _test_views(images: jax.Array, tta: str) -> tuple[jax.Array, list[float]]:
     """Test-time augmentation: the views of a batch one after another, and each one's weight."""
     views, weights = [images], [1.0]
@@ -59,7 +89,7 @@ def _test_views(images: jax.Array, tta: str) -> tuple[jax.Array, list[float]]:
         views, weights = [images, padded[:, :-2, :-2], padded[:, 2:, 2:]], [0.5, 0.25, 0.25]
     if tta != "none":
         views, weights = [*views, *(v[:, :, ::-1] for v in views)], [w / 2 for w in weights] * 2
-    return jnp.concatenate(views), weights
+    return jnp.concatenate(views) if len(views) > 1 else images, weights
 
 
 def _weighted(logits: jax.Array, weights: Sequence[float]) -> jax.Array:
@@ -77,18 +107,20 @@ class Network(nn.Module):
     normalization: Normalization
     dtype: DTypeLike = jnp.float32
     tta: str = "none"
+    temperature: float = 1.0
 
     @nn.compact
     def __call__(self, images: jax.Array, mode: Mode = Mode()) -> jax.Array:
         views, weights = _test_views(images, "none" if mode.training else self.tta)
         logits = _run(self.stages, slice(None), self.normalization(views, self.dtype), mode)
-        return _weighted(logits, weights)
+        return _weighted(logits, weights) / self.temperature
 
 
 class MultiHead(nn.Module):
     """One trunk under `num_heads` heads: [B, H, W, 3] images in [0, 1] to [heads, B, C] logits.
 
     `shared_blocks` counts as the paper does: -1 shares nothing, 0 the stem, 1 a block as well.
+    With `start`, it takes the outputs of that many stages in place of images.
     """
 
     stages: Sequence[Stage]
@@ -97,13 +129,15 @@ class MultiHead(nn.Module):
     shared_blocks: int
     dtype: DTypeLike = jnp.float32
     tta: str = "none"
+    start: int = 0
 
     @nn.compact
     def __call__(self, images: jax.Array, mode: Mode = Mode()) -> jax.Array:
         split = self.shared_blocks + 1
-        trunk = _Stages(self.stages, stop=split, name="trunk")
+        trunk = _Stages(self.stages, self.start, split, name="trunk")
         views, weights = _test_views(images, "none" if mode.training else self.tta)
-        features = trunk(self.normalization(views, self.dtype), mode)
+        inputs = views.astype(self.dtype) if self.start else self.normalization(views, self.dtype)
+        features = trunk(inputs, mode)
         # Unrolled: under vmap the heads become grouped convolutions, which are far slower.
         heads = [_Stages(self.stages, split, name=f"head{k}") for k in range(self.num_heads)]
         return jnp.stack([_weighted(head(features, mode), weights) for head in heads])

@@ -24,9 +24,13 @@ def labelled_grid(images: np.ndarray, row_names: Sequence[str]) -> bytes:
         for column, image in enumerate(np.round(255 * images[row].clip(0, 1)).astype(np.uint8)):
             corner = margin + column * across, row * down
             sheet.paste(Image.fromarray(image).resize(cell, resampling), corner)
+    return png_of("preview", sheet)
+
+
+def png_of(command: str, picture: Image.Image) -> bytes:
     text = PngImagePlugin.PngInfo()
-    text.add_text("Software", "mdajax preview")
-    return encode(sheet, "PNG", pnginfo=text)
+    text.add_text("Software", f"mdajax {command}")
+    return encode(picture, "PNG", pnginfo=text)
 
 
 def is_png_of(command: str, content: bytes) -> bool:

@@ -10,7 +10,7 @@ from mdajax.config.experiment import Experiment
 from mdajax.data.splits import SPLITS
 from mdajax.errors import some_of
 from mdajax.evaluation.scores import headline
-from mdajax.outputs import MODEL_FOLDER, REPORT_FILE
+from mdajax.outputs import AUDIT_FILE, MODEL_FOLDER, REPORT_FILE
 from mdajax.training import devices
 from mdajax.training.recipe import Recipe
 
@@ -27,12 +27,13 @@ def facts(experiment: Experiment) -> dict[str, str]:
     height, width = experiment.crop.size
     counts = ", ".join(f"{len(dataset.splits[s]):,} {s}" for s in SPLITS if s in dataset.splits)
     side = experiment.eval_crop.size[0]
-    tested = f" (evaluated at {side})" if side != height else ""
+    tested = f" (evaluated at {side})" if side != height and config.steps else ""
+    height, width = (height, width) if config.steps else experiment.eval_crop.size
     start = f" from {config.model.pretrained}" if config.model.pretrained else ""
     is_shared = len(experiment.head_names) > 1
     sharing = f" shared_blocks={config.model.shared_blocks}, heads:" if is_shared else " one head:"
     among = "" if config.method == "multi_da" else f" ({config.augmentations})"
-    return {
+    about = {
         "Devices": f"{devices.describe()}, {jnp.dtype(experiment.recipe.model.dtype).name}",
         "Data": f"{config.data.name}: {counts} images at {height} x {width}{tested}",
         "Classes": f"{dataset.num_classes:,}: {some_of(dataset.class_names, 8)}",
@@ -40,6 +41,11 @@ def facts(experiment: Experiment) -> dict[str, str]:
         "Steps": f"{config.steps:,} of {config.batch_size} images"
         f" ({experiment.views_per_step} views)",
     }
+    if config.steps:
+        return about
+    del about["Steps"]
+    probe = f"a linear classifier on its frozen features, tuned over {config.probe.folds} folds"
+    return about | {"Model": f"{config.model.pretrained}, and {probe}"}
 
 
 def introduction(experiment: Experiment, recipe: Recipe, folder: Path) -> str:
@@ -66,6 +72,9 @@ def summary(result: dict[str, Any], folder: Path) -> str:
             f"Kept     head {result['head']} ({names[result['head']]}),"
             f" chosen by {result['head_chosen_by']}",
         ]
+    if doubted := result.get("photos_doubted"):
+        deserve = "photo deserves" if doubted == 1 else "photos deserve"
+        lines += [f"Audit    {doubted:,} {deserve} a look: {folder / AUDIT_FILE}"]
     lines += [f"Saved    {folder / MODEL_FOLDER} ({result['parameters']:,} parameters)"]
     lines += [f"Report   {folder / REPORT_FILE}"] if (folder / REPORT_FILE).exists() else []
     return "\n".join(lines)

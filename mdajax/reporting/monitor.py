@@ -74,5 +74,5 @@ class Monitor(contextlib.AbstractContextManager["Monitor"]):
 
     def _log(self, step: int, values: dict[str, Any]) -> None:
         self._metrics.write(step, values)
-        for callback in self._callbacks if self._latest else ():
+        for callback in self._callbacks if self._latest or not self._config.steps else ():
             callback(step, {k: np.asarray(v).tolist() for k, v in (self._latest | values).items()})

@@ -1,10 +1,11 @@
-"""The one progress bar of a run."""
+"""A run's progress bars."""
 
 from typing import Any
 
 from tqdm import tqdm
 
 from mdajax.console import progress_bar
+from mdajax.training import devices
 
 _FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{postfix}, {remaining} left"
 
@@ -40,3 +41,9 @@ class Progress:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def image_bar(label: str, total: int) -> "tqdm[Any]":
+    """For a pass over images, once that has taken a moment."""
+    is_hidden = not devices.is_primary()
+    return progress_bar(None, label, total, leave=False, unit=" images", delay=1, disable=is_hidden)

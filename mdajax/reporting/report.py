@@ -1,12 +1,12 @@
-"""`report.html`: one page about a finished run, which needs no other file and runs no script."""
+"""`report.html`: one page about a model, which needs no other file and runs no script."""
 
 import base64
-import collections
+import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -14,81 +14,82 @@ from PIL import Image
 
 from mdajax.config.experiment import Experiment
 from mdajax.data.dataset import Examples
-from mdajax.evaluation.accuracy import Predictions
-from mdajax.evaluation.scores import headline
+from mdajax.errors import UserError
+from mdajax.evaluation.audit import Doubt
+from mdajax.evaluation.scores import Answers, headline
+from mdajax.inference.saved_model import SavedModel
+from mdajax.reporting.advice import advice
 from mdajax.reporting.grids import encode
 from mdajax.reporting.messages import facts
 from mdajax.reporting.metrics import read_metrics
 from mdajax.reporting.views import picture_views
 from mdajax.training.state import TrainState
 
-_MISTAKES, _PAIRS, _THUMBNAIL_SIDE = 24, 15, 200
+_MISTAKES, _EXPLAINED_MISTAKES, _DOUBTS, _PAIRS, _THUMBNAIL_SIDE = 24, 12, 18, 15, 200
 _MAX_CLASSES_IN_MATRIX = 25
+_MARK = b'<meta name="generator" content="mdajax">'
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """What only a run of steps has to show."""
+
+    metrics: Sequence[Mapping[str, Any]]
+    watched_split: str
+    views_png: bytes
 
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """What the page shows. `answers` and `confidences` are the exported head's, on `examples`."""
+    """What the page shows. With `model`, its mistakes have heat maps."""
 
     title: str
     headline: Sequence[str]
     facts: Mapping[str, str]
     notices: Sequence[str]
     result: Mapping[str, Any]
-    metrics: Sequence[Mapping[str, Any]]
-    watched_split: str
-    views_png: bytes
     class_names: Sequence[str]
     data_folder: str
-    examples: Examples
-    answers: np.ndarray
-    confidences: np.ndarray
-
-
-class _ClassRow(NamedTuple):
-    accuracy: float
-    number: int
-    right: int
-    total: int
-    taken_for: int | None
+    answers: Answers
+    model: SavedModel | None = None
+    doubts: Sequence[Doubt] | None = None
+    training: Training | None = None
 
 
 def report_of(
     experiment: Experiment,
     state: TrainState,
     result: Mapping[str, Any],
-    predictions: Predictions,
+    model: SavedModel,
+    answers: Answers,
+    doubts: Sequence[Doubt] | None,
     folder: Path,
 ) -> Report:
-    config, dataset = experiment.config, experiment.dataset
-    data_folder = Path(config.data.dir).expanduser()
-    data_title = data_folder.absolute().name if config.data.name == "folder" else config.data.name
+    config, dataset, training = experiment.config, experiment.dataset, None
+    data, is_folder = Path(config.data.dir or config.data.labels).expanduser(), doubts is not None
+    if config.steps:
+        views = picture_views(experiment, state.augmenters)
+        training = Training(read_metrics(folder), experiment.watched_split, views)
     return Report(
-        title=f"{config.model.name} on {data_title}",
+        title=f"{config.model.name} on {data.absolute().name if is_folder else config.data.name}",
         headline=headline(result, f"{result['split']} images"),
         facts=facts(experiment),
         notices=dataset.notices,
         result=result,
-        metrics=read_metrics(folder),
-        watched_split=experiment.watched_split,
-        views_png=picture_views(experiment, state.augmenters),
         class_names=dataset.class_names,
-        data_folder=str(data_folder),
-        examples=dataset.splits[result["split"]],
-        answers=predictions.classes[:, result["head"]],
-        confidences=predictions.confidences[:, result["head"]],
+        data_folder=str(data),
+        answers=answers,
+        model=model if is_folder else None,
+        doubts=doubts,
+        training=training,
     )
 
 
 def render(report: Report) -> bytes:
     """The page. Every name on it is escaped."""
-    from mdajax.reporting import charts  # Not before training, which Matplotlib would delay.
-
-    labels, answers, count = report.examples.labels, report.answers, len(report.class_names)
-    pairs = collections.Counter(zip(labels.tolist(), answers.tolist(), strict=True))
+    pairs, by_class = report.answers.pairs, report.result["by_class"]
     confused = [(pair, n) for pair, n in pairs.most_common() if pair[0] != pair[1]]
-    curves = charts.curves(report.metrics, report.result["head_names"], report.watched_split)
-    is_tabled = count <= _MAX_CLASSES_IN_MATRIX
+    measured = [(number, own) for number, own in enumerate(by_class) if own["examples"]]
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("mdajax.reporting", "."),
         autoescape=True,
@@ -97,40 +98,69 @@ def render(report: Report) -> bytes:
     pages.filters |= {"percent": "{:.1%}".format, "commas": "{:,}".format, "embedded": _embedded}
     page = pages.get_template("report.html.jinja").render(
         vars(report),
-        curves=curves,
-        other_curves=charts.other_curves(report.metrics, report.result["head_names"]),
-        totals=np.bincount(labels, minlength=count).tolist(),
-        classes=_class_rows(labels, pairs, {true: given for (true, given), _ in confused[::-1]}),
+        **_charts(report),
+        advice=advice(report.result, report.doubts or ()),
+        classes=sorted(measured, key=lambda row: row[1]["recall"]),
+        taken_for={true: given for (true, given), _ in confused[::-1]},
         pairs=pairs,
         confused=confused[:_PAIRS],
-        confusion_map=None if is_tabled else charts.confusion_map(labels, answers, count),
+        reliability=list(zip(*report.answers.reliability, strict=True)),
         mistakes=_mistakes(report),
+        doubted=[_doubted(report, doubt) for doubt in (report.doubts or ())[:_DOUBTS]],
     )
     return page.encode(errors="backslashreplace")  # A file's name need not be valid Unicode.
 
 
-def _class_rows(
-    labels: np.ndarray, pairs: Mapping[tuple[int, int], int], taken_for: Mapping[int, int]
-) -> list[_ClassRow]:
-    """The classes that have examples, worst first."""
-    totals = collections.Counter(labels.tolist()).items()
-    return sorted(
-        _ClassRow(pairs[c, c] / n, c, pairs[c, c], n, taken_for.get(c)) for c, n in totals
-    )
+def is_report(content: bytes) -> bool:
+    return _MARK in content[:512]
+
+
+def _charts(report: Report) -> dict[str, Any]:
+    found: dict[str, Any] = {"curves": None, "other_curves": [], "confusion_map": None}
+    count, answers = len(report.class_names), report.answers
+    if report.training or count > _MAX_CLASSES_IN_MATRIX:
+        from mdajax.reporting import charts  # Matplotlib is slow to import.
+    if training := report.training:
+        heads = report.result["head_names"]
+        found["curves"] = charts.curves(training.metrics, heads, training.watched_split)
+        found["other_curves"] = charts.other_curves(training.metrics, heads)
+    if count > _MAX_CLASSES_IN_MATRIX:
+        found["confusion_map"] = charts.confusion_map(answers.examples.labels, answers.classes, count)
+    return found
 
 
 def _mistakes(report: Report) -> list[dict[str, Any]]:
-    wrong = np.flatnonzero(report.answers != report.examples.labels)
+    examples, answers, confidences = vars(report.answers).values()
+    wrong = np.flatnonzero(answers != examples.labels)
+    most = _EXPLAINED_MISTAKES if report.model else _MISTAKES
     return [
-        {
-            "picture": _thumbnail(report.examples.picture(row, _THUMBNAIL_SIDE)),
-            "source": report.examples.name(row).removeprefix(report.data_folder + os.sep),
-            "label": report.class_names[report.examples.labels[row]],
-            "answer": report.class_names[report.answers[row]],
-            "confidence": report.confidences[row],
-        }
-        for row in wrong[np.argsort(-report.confidences[wrong], kind="stable")[:_MISTAKES]]
+        _photo(report, examples, row)
+        | {"answer": report.class_names[answers[row]], "confidence": confidences[row]}
+        | {"heat": _heat(report.model, examples, row, report.class_names[answers[row]])}
+        for row in wrong[np.argsort(-confidences[wrong], kind="stable")[:most]]
     ]
+
+
+def _heat(model: SavedModel | None, examples: Examples, row: int, answer: str) -> bytes:
+    with contextlib.suppress(UserError):  # A user's backbone may have no map.
+        if model:
+            picture = examples.picture(row, model.framing.min_side)
+            return encode(model.explain(picture, answer, side=_THUMBNAIL_SIDE), "JPEG")
+    return b""
+
+
+def _doubted(report: Report, doubt: Doubt) -> dict[str, Any]:
+    suggested = "" if doubt.suggested is None else report.class_names[doubt.suggested]
+    reason = doubt.reason.replace(f" {report.data_folder}{os.sep}", " ")
+    return _photo(report, doubt.examples, doubt.row) | {"suggested": suggested, "reason": reason}
+
+
+def _photo(report: Report, examples: Examples, row: int) -> dict[str, Any]:
+    return {
+        "picture": _thumbnail(examples.picture(row, _THUMBNAIL_SIDE)),
+        "source": examples.name(row).removeprefix(report.data_folder + os.sep),
+        "label": report.class_names[examples.labels[row]],
+    }
 
 
 def _thumbnail(picture: Image.Image) -> bytes:

@@ -24,7 +24,10 @@ from mdajax.data.splits import hold_out
 from mdajax.data.streams import centre_crops
 from mdajax.errors import UserError
 from mdajax.models.networks import MultiHead, Normalization, Variables, stage_names
-from mdajax.models.pretrained import pretrained_variables
+from mdajax.inference.pretrained import starting_variables
+from mdajax.data.crops import CropSpec
+from mdajax.runs.framing import crops_of
+from mdajax.runs.start import with_start
 from mdajax.registry import Registry, parameters
 from mdajax.runs import format1, plan
 from mdajax.shards import Shards
@@ -41,12 +44,15 @@ def build_experiment(
 ) -> Experiment:
     """Checks all that it can before it reads or downloads the data. Nothing is compiled."""
     config = plan.checked_config(changed(config, format1.FIELDS if format_version == 1 else {}))
-    dataset = _with_validation(config, dataset or read_data(config), format_version)
-    pretrained, dataset = _pretrained(config, dataset, format_version)
-    config = plan.resolved_config(config, dataset)
-    crops = plan.training_crop(config, dataset.size), plan.evaluation_crop(config, dataset.size)
-    recipe = _recipe(config, dataset, pretrained)
-    return Experiment(config, dataset, *crops, recipe, head_names(config), format_version)
+    config, dataset, start = with_start(config, dataset or read_data(config))
+    config = plan.with_blocks_counted(config)
+    dataset = _with_validation(config, dataset, format_version)
+    crops = crops_of(config, dataset, start)
+    config = plan.resolved_config(config, dataset, crops[0])
+    names, by_count = dataset.class_names, format_version == 1
+    pretrained = starting_variables(start, names, by_count=by_count) if start else {}
+    recipe = _recipe(config, dataset, crops[0], pretrained)
+    return Experiment(config, dataset, *crops, recipe, head_names(config), format_version, start)
 
 
 def read_data(config: ConfigDict) -> Dataset:
@@ -58,7 +64,7 @@ def build_part(registry: Registry, name: str, config: ConfigDict, /, **known: An
     part = registry.find(name)
     steps = parameters(part.value).get("steps")
     if steps and steps.default is steps.empty:  # With a default, it means something else.
-        known["steps"] = config.steps
+        known["steps"] = max(config.steps, 1)
     return part.build(options_of(config, name, part.options), **known)
 
 
@@ -89,35 +95,21 @@ def build_augmenters(
 
 
 def _with_validation(config: ConfigDict, dataset: Dataset, format_version: int) -> Dataset:
-    share = config.data.validation_share
-    if "validation" in dataset.splits or (not share and "test" in dataset.splits):
+    share, is_probe = config.data.validation_share, plan.is_probe_alone(config)
+    # Fine-tuning needs validation images to calibrate on, where a probe has its folds.
+    is_tested = "test" in dataset.splits and (is_probe or not config.probe.enabled)
+    if "validation" in dataset.splits or (is_tested and not share):
         return dataset
     if READERS.is_users(config.data.name) and config.data.groups != "identical":
         dataset = with_copies_grouped(dataset)
+    if is_probe and not share:
+        hold_out(dataset, _DEFAULT_VALIDATION_SHARE, 0)  # It refuses data with nothing to measure.
+        return dataset
     split = format1.hold_out if format_version == 1 else hold_out
     return split(dataset, share or _DEFAULT_VALIDATION_SHARE, config.data.split_seed)
 
 
-def _pretrained(
-    config: ConfigDict, dataset: Dataset, format_version: int
-) -> tuple[Variables, Dataset]:
-    """The weights to start from, and the data with the statistics that they expect."""
-    source, name, backbone = config.model.pretrained, config.model.name, plan.backbone_of(config)
-    if not source:
-        return {}, dataset
-    if not backbone.checkpoints:
-        raise UserError(
-            f"model.pretrained works with resnet18 and resnet50, not {name}. Set"
-            " --config.model.pretrained= to train from scratch."
-        )
-    stages = backbone.stages(dataset.num_classes)
-    variables = pretrained_variables(source, name, stages, backbone.checkpoints)
-    if not (are_imagenets(dataset.class_names) or format_version == 1):
-        variables["params"].pop("classifier", None)
-    return variables, dataclasses.replace(dataset, **vars(backbone.checkpoints.normalization))
-
-
-def _recipe(config: ConfigDict, dataset: Dataset, pretrained: Variables) -> Recipe:
+def _recipe(config: ConfigDict, dataset: Dataset, crop: CropSpec, pretrained: Variables) -> Recipe:
     augmenters = build_augmenters(config, dataset, Shards())
     model = MultiHead(
         plan.backbone_of(config).stages(dataset.num_classes),
@@ -127,11 +119,14 @@ def _recipe(config: ConfigDict, dataset: Dataset, pretrained: Variables) -> Reci
         dtype=_dtype(config.precision),
         tta=config.data.tta,
     )
-    rate = build_part(SCHEDULES, config.optimizer.schedule, config, **config.optimizer)
+    is_scaled = config.optimizer.family_rate and config.model.pretrained
+    scale = plan.backbone_of(config).tuning_rate if is_scaled else 1.0
+    scaled = {**config.optimizer, "learning_rate": scale * config.optimizer.learning_rate}
+    rate = build_part(SCHEDULES, config.optimizer.schedule, config, **scaled)
     return Recipe(
         model,
         augmenters,
-        _optimizer(config, rate),
+        _optimizer(config, rate, config.optimizer.classifier_factor / scale),
         build_part(BETAS, config.beta.schedule, config, **config.beta),
         dataset.num_classes,
         loss=_loss(config),
@@ -142,23 +137,23 @@ def _recipe(config: ConfigDict, dataset: Dataset, pretrained: Variables) -> Reci
         dropout=config.model.dropout if len(augmenters) == 1 else 0.0,
         micro_batches=config.micro_batches,
         pretrained=pretrained,
-        measured=partial(_measured, config, dataset),
+        measured=partial(_measured, config, dataset, crop),
         frozen=stage_names(model.stages)[: config.model.frozen_blocks + 1],
         average_decay=config.average.decay,
     )
 
 
-def _measured(config: ConfigDict, dataset: Dataset) -> Variables:
+def _measured(config: ConfigDict, dataset: Dataset, crop: CropSpec) -> Variables:
     if not (from_images := plan.backbone_of(config).from_images):
         return {}
-    crop, train = plan.training_crop(config, dataset.size), dataset.train
+    train = dataset.train
     count = min(len(train), max(1, _MEASURED_PIXELS // math.prod(crop.size)))
     rows = np.linspace(0, len(train) - 1, count).astype(int)
     images = next(centre_crops(train, crop, rows[None])) / np.float32(255)
     return from_images((images - dataset.mean) / dataset.std)
 
 
-def _optimizer(config: ConfigDict, rate: optax.Schedule) -> optax.GradientTransformation:
+def _optimizer(config: ConfigDict, rate: optax.Schedule, classifier_factor: float) -> optax.GradientTransformation:
     settings, is_norm = config.optimizer, plan.backbone_of(config).is_norm
     mask = optimizers.mask(lambda path: settings.decay_batch_norm or not is_norm(path))
     known = {**settings, "learning_rate": rate, "decay_mask": mask}
@@ -166,7 +161,7 @@ def _optimizer(config: ConfigDict, rate: optax.Schedule) -> optax.GradientTransf
     clips_itself = "clip_norm" in parameters(OPTIMIZERS[settings.name].value)
     clip = optimizers.clip(0 if clips_itself else settings.clip_norm)
     # A checkpoint names the optimiser's state by its place in this chain.
-    return optax.chain(clip, optimizer, optimizers.scale_classifier(settings.classifier_factor))
+    return optax.chain(clip, optimizer, optimizers.scale_classifier(classifier_factor))
 
 
 def _loss(config: ConfigDict) -> Callable[..., Any]:

@@ -1,5 +1,6 @@
 """One run, from a config to a saved model and its result."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -8,17 +9,19 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from mdajax.config.experiment import Experiment
-from mdajax.evaluation.accuracy import Evaluator, evaluator
+from mdajax.config.experiment import CROSS_VALIDATION, RUN_FORMAT, Experiment
+from mdajax.evaluation.accuracy import Evaluator, Predictions, evaluator
 from mdajax.outputs import CHECKPOINT_FOLDER
 from mdajax.reporting.messages import introduction, say, summary
 from mdajax.reporting.monitor import Callback, Monitor
 from mdajax.runs import folder as run_folder
-from mdajax.runs import results
+from mdajax.runs import format1, results
 from mdajax.runs.build import build_experiment
+from mdajax.models.networks import Variables
+from mdajax.runs.features import Probed, known_classifier, probe_start, with_classifier
 from mdajax.runs.placement import check_platform, placed_recipe
 from mdajax.runs.selection import mean_accuracies, selection_trials
-from mdajax.training import checkpoints, devices, memory
+from mdajax.training import cache, checkpoints, devices, memory
 from mdajax.training.feed import training_batches
 from mdajax.training.loop import Cadence, train
 from mdajax.training.recipe import Recipe
@@ -49,7 +52,9 @@ def train_and_evaluate(
     """
     check_platform(config)
     folder = Path(workdir).expanduser() if workdir else None
-    version = devices.on_primary(partial(run_folder.format_of, folder))
+    saved = devices.on_primary(partial(run_folder.begun_in, folder))
+    version = saved.get("format_version", RUN_FORMAT)
+    config = format1.as_begun(config, saved) if version == 1 else config
     experiment = build_experiment(config, format_version=version)
     return _result(experiment, folder, callbacks=list(callbacks), force=force)
 
@@ -81,27 +86,41 @@ def _run(
     evaluate = evaluator(recipe.model, config.batch_size // config.micro_batches)
     say(introduction(experiment, recipe, folder))
 
-    start = devices.on_primary(partial(_restore, experiment, folder))
+    probed = None
+    if config.probe.enabled and not (config.steps and known_classifier(recipe.pretrained)):
+        probed = probe_start(experiment, evaluate, folder)
+        fitted = with_classifier(recipe.pretrained, probed.probe.linear)
+        recipe = dataclasses.replace(recipe, pretrained=fitted)
+    start = devices.on_primary(partial(_restore, experiment, recipe.pretrained, folder))
     with Monitor(experiment, folder, int(start.state.step), callbacks) as monitor:
-        watch = partial(_watch, experiment, evaluate, monitor)
-        end = _train(experiment, recipe, start, folder, on_step=monitor.on_step, evaluate=watch)
-        watched = watch(end.state)
-    result, predictions = results.measure(experiment, end, evaluate, watched, selected)
-    devices.on_primary(partial(results.export, experiment, end, result, predictions, folder))
-    return result
+        watch = partial(_watch, experiment, evaluate, monitor, probed)
+        if probed and not config.steps:
+            end = start._replace(seconds=probed.seconds)
+        else:
+            end = _train(experiment, recipe, start, folder, on_step=monitor.on_step, evaluate=watch)
+        watched = watch(end.state, experiment.keeps_outputs)
+    findings = results.measure(experiment, end, evaluate, watched, selected, probed)
+    devices.on_primary(partial(results.export, experiment, end, findings, folder))
+    return findings.result
 
 
-def _restore(experiment: Experiment, folder: Path) -> Snapshot:
-    initial = initial_state(experiment.recipe, experiment.config.seed, experiment.crop.size)
+def _restore(experiment: Experiment, pretrained: Variables, folder: Path) -> Snapshot:
+    recipe = dataclasses.replace(experiment.recipe, pretrained=pretrained)
+    initial = initial_state(recipe, experiment.config.seed, experiment.crop.size)
     return checkpoints.restore(folder / CHECKPOINT_FOLDER, initial)
 
 
 def _train(
     experiment: Experiment, recipe: Recipe, start: Snapshot, folder: Path, **observers: Any
 ) -> Snapshot:
-    config, copies = experiment.config, devices.copies_for(recipe.shards)
-    steps, examples = range(int(start.state.step), config.steps), experiment.dataset.train
-    batches = training_batches(examples, experiment.crop, experiment.order, steps, copies)
+    config, examples, crop = experiment.config, experiment.dataset.train, experiment.crop
+    steps, copies = range(int(start.state.step), config.steps), devices.copies_for(recipe.shards)
+    batches_of = partial(training_batches, examples, crop, experiment.order, copies=copies)
+    batches: Any = batches_of(steps)
+    shapes = crop.size, config.batch_size, len(examples) // config.batch_size
+    kept = cache.cached_steps(recipe, start.state, *shapes, config.model.cached_views)
+    if 0 < kept < config.steps:
+        recipe, batches = cache.from_cache(recipe, start.state, batches_of(range(kept)), kept, steps)
     saves = config.checkpoint_every_steps, config.checkpoint_every_seconds
     cadence = Cadence(config.steps, config.eval_every_steps, *saves)
 
@@ -111,8 +130,18 @@ def _train(
     return train(recipe, start, batches, cadence, save=save, **observers)
 
 
-def _watch(experiment: Experiment, evaluate: Evaluator, monitor: Monitor, state: TrainState) -> Any:
-    examples = experiment.dataset.splits[experiment.watched_split]
-    predictions = evaluate(state.evaluated, examples, experiment.eval_crop)
+def _watch(
+    experiment: Experiment,
+    evaluate: Evaluator,
+    monitor: Monitor,
+    probed: Probed | None,
+    state: TrainState,
+    keep_outputs: bool = False,
+) -> Predictions:
+    if probed and experiment.watched_split == CROSS_VALIDATION:
+        predictions = Predictions.of_one_head(probed.problem.labels, probed.probe.held_out_logits)
+    else:
+        examples = experiment.dataset.splits[experiment.watched_split]
+        predictions = evaluate(state.evaluated, examples, experiment.eval_crop, keep_outputs)
     monitor.on_evaluation(state, predictions)
     return predictions

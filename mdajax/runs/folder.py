@@ -63,13 +63,9 @@ def saved_description(folder: Path) -> dict[str, Any]:
     return format1.described(saved, folder)
 
 
-def format_of(folder: Path | None) -> int:
-    """The format that the run in this folder began in, or that a new one would."""
-    return (
-        saved_description(folder)["format_version"]
-        if folder and outputs.is_run(folder)
-        else RUN_FORMAT
-    )
+def begun_in(folder: Path | None) -> dict[str, Any]:
+    """The description of the run in this folder, or nothing if none has begun."""
+    return saved_description(folder) if folder and outputs.is_run(folder) else {}
 
 
 def finished_result(folder: Path) -> dict[str, Any] | None:

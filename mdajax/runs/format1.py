@@ -9,13 +9,49 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
+from mdajax.config.fields import changed, to_fields
+from mdajax.config.files import load_config
 from mdajax.data.dataset import Dataset
 from mdajax.data.splits import with_validation
 from mdajax.outputs import MODEL_FILE, MODEL_FOLDER
 
 #: How such a run was trained, in fields that it did not have.
 FIELDS = {"data.groups": "identical", "data.balance": False}
+#: What the shipped recipes of that release had, where today's differ, by a field that marks each.
+_RECIPES: dict[tuple[str, str], dict[str, Any]] = {
+    ("folder", "probe.enabled"): {
+        "data.image_size": 160,
+        "data.eval_scale": 1.2,
+        "data.validation_share": 0.1,
+        "model.name": "resnet18",
+        "model.pretrained": "resnet18.a1_in1k",
+        "model.frozen_blocks": 2,
+        "model.shared_blocks": 3,
+        "model.dropout": 0.5,
+        "model.cached_views": 0,
+        "probe.enabled": False,
+        "augmentations": "trivial_augment",
+        "crop.min_area": 0.2,
+        "crop.whole": False,
+        "label_smoothing": 0.2,
+        "view_budget": 10_000,
+        "optimizer.classifier_factor": 3,
+        "optimizer.family_rate": False,
+    },
+}
+
+
+def as_begun(config: ConfigDict, saved: dict[str, Any]) -> ConfigDict:
+    """With the shipped recipe that the run began under, so that the same command resumes it."""
+    fields, before = to_fields(config), to_fields(saved)
+    for (name, mark), old in _RECIPES.items():
+        today = to_fields(load_config(name))
+        if fields[mark] == today[mark]:
+            is_todays = {k for k in old if fields[k] == today[k] != before.get(k)}
+            return changed(config, {k: old[k] for k in is_todays})
+    return config
 
 
 def described(saved: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from mdajax.training import devices, memory
 from mdajax.training.recipe import Recipe
 from mdajax.training.signals import deferred_signals
 from mdajax.training.state import Snapshot, TrainState
-from mdajax.training.steps import Batch, adapt_step, train_step
+from mdajax.training.steps import Batch, Views, adapt_step, train_step
 
 _STEPS_BETWEEN_AGREEMENTS = 10
 
@@ -38,7 +38,7 @@ class Cadence:
 def train(
     recipe: Recipe,
     start: Snapshot,
-    batches: Iterator[Batch],
+    batches: Iterator[Batch] | Iterator[Views],
     cadence: Cadence,
     *,
     on_step: OnStep,
@@ -50,7 +50,7 @@ def train(
     if done == cadence.steps:
         return snapshot
     first = next(batches)
-    state = devices.replicate(start.state, len(first.rows))
+    state = devices.replicate(start.state, len(first.labels))
     advance = _compile(recipe, state, first)
     meter, saved_at = _Meter(on_step, start.seconds), time.monotonic()
     with deferred_signals() as signals:
@@ -86,8 +86,8 @@ def _agree(step: int, *wishes: int) -> list[int]:
 
 
 def _compile(
-    recipe: Recipe, state: TrainState, batch: Batch
-) -> Callable[[TrainState, Batch, int], tuple[TrainState, Metrics]]:
+    recipe: Recipe, state: TrainState, batch: Any
+) -> Callable[[TrainState, Any, int], tuple[TrainState, Metrics]]:
     """Returns a function that adapts whichever augmenters are due and then trains the network."""
     steps = [
         (augmenter.period, partial(adapt_step, recipe, view))
@@ -97,10 +97,10 @@ def _compile(
     compiled = [(period, devices.pmap_step(step, donate_first=True)) for period, step in steps]
     for _, step in compiled:
         # Now, so that the clock never counts it.
-        memory.check_compiled(step.lower(state, batch).compile(), len(batch.rows))
+        memory.check_compiled(step.lower(state, batch).compile(), len(batch.labels))
     latest: Metrics = {}
 
-    def advance(state: TrainState, batch: Batch, done: int) -> tuple[TrainState, Metrics]:
+    def advance(state: TrainState, batch: Any, done: int) -> tuple[TrainState, Metrics]:
         for period, step in compiled:
             if _is_due(done, period):
                 state, metrics = step(state, batch)

@@ -45,10 +45,7 @@ def initial_state(recipe: Recipe, seed: int, image_size: tuple[int, int]) -> Tra
     """The state before the first step."""
     model_key, augmenter_key, _ = seed_keys(seed)
     images = jax.ShapeDtypeStruct((2, *image_size, 3), jnp.float32)
-    # Layers of one shape share a compiled initialiser this way, where jit compiles each apart.
-    variables = with_stages(
-        recipe.model.lazy_init(model_key, images), recipe.pretrained or recipe.measured()
-    )
+    variables = _initial_variables(recipe, model_key, images)
 
     @jax.jit
     def complete(variables: Variables, seed: jax.Array, key: jax.Array) -> TrainState:
@@ -67,6 +64,13 @@ def initial_state(recipe: Recipe, seed: int, image_size: tuple[int, int]) -> Tra
         return state._replace(average=state.variables if recipe.average_decay else None)
 
     return complete(variables, jnp.uint32(seed), augmenter_key)
+
+
+def _initial_variables(recipe: Recipe, key: jax.Array, images: Any) -> Variables:
+    if "linear" in recipe.pretrained.get("params", {}).get("classifier", {}):  # None is missing.
+        return with_stages(jax.eval_shape(recipe.model.init, key, images), recipe.pretrained)
+    # Layers of one shape share a compiled initialiser this way, where jit compiles each apart.
+    return with_stages(recipe.model.lazy_init(key, images), recipe.pretrained or recipe.measured())
 
 
 def seed_keys(seed: int | jax.Array) -> jax.Array:

@@ -32,6 +32,13 @@ class Batch(NamedTuple):
     flips: jax.Array | None = None
 
 
+class Views(NamedTuple):
+    """A step's [N, B, ...] inputs, already augmented, and their [N, B, C] labels."""
+
+    inputs: Any
+    labels: Any
+
+
 class _Pass(NamedTuple):
     """What a forward and backward pass finds. All of it can be averaged over micro-batches."""
 
@@ -43,10 +50,10 @@ class _Pass(NamedTuple):
     metrics: Metrics
 
 
-def train_step(recipe: Recipe, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
+def train_step(recipe: Recipe, state: TrainState, batch: Batch | Views) -> tuple[TrainState, Metrics]:
     """Draws one view for each augmenter and trains every head on all of them."""
-    view_key, model_key, _ = _step_keys(state)
-    views, labels = draw_views(recipe, state, batch, view_key)
+    _, model_key, _ = _step_keys(state)
+    views, labels = batch if isinstance(batch, Views) else step_views(recipe, state, batch)
     labels = optax.smooth_labels(labels, recipe.label_smoothing)
     found = _in_micro_batches(recipe, state, views, labels, model_key)
 
@@ -84,6 +91,11 @@ def adapt_step(
     )
     named = {f"view{view}/{name}": value for name, value in metrics.items()}
     return state._replace(augmenters=tuple(augmenters)), recipe.shards.mean(named)
+
+
+def step_views(recipe: Recipe, state: TrainState, batch: Batch) -> Labelled:
+    """The views that the state's step trains on."""
+    return draw_views(recipe, state, batch, _step_keys(state)[0])
 
 
 def draw_views(recipe: Recipe, state: TrainState, batch: Batch, key: jax.Array) -> Labelled:
