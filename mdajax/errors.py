@@ -1,8 +1,9 @@
 """The failures that a user can put right, each told in one line."""
 
+import contextlib
 import difflib
 import errno
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 #: A full disk, a full quota, and a limit on a file's size.
 OUT_OF_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
@@ -37,6 +38,21 @@ def some_of(names: Sequence[str], most: int = 3) -> str:
     """The first few names, and how many follow."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]).replace("\n", "\\n") + more
+
+
+def counted(what: str, names: Sequence[str]) -> list[str]:
+    """A notice that counts what was left out and names a few, unless there is nothing."""
+    return [f"Left out {what} ({len(names):,}): {some_of(names)}."] if names else []
+
+
+@contextlib.contextmanager
+def reworded(change: Callable[[str], str]) -> Iterator[None]:
+    """Passes the message of any UserError through `change`."""
+    try:
+        yield
+    except UserError as error:
+        error.args = (change(str(error)),)
+        raise
 
 
 def damaged_file(path: object, cause: object) -> UserError:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from mdajax import outputs
 from mdajax.data.pictures import image_suffixes, is_image
-from mdajax.errors import UserError, some_of
+from mdajax.errors import UserError, counted
 
 MAX_DEPTH = 100
 
@@ -98,7 +98,7 @@ def walk(path: str | Path) -> Listing:
                 folder.entries.append(entry.path)
             else:
                 left_out["files that are not images in a known format"] += [entry.path]
-    notices = [f"Left out {why} ({len(own):,}): {some_of(own)}." for why, own in left_out.items()]
+    notices = [line for why, own in left_out.items() for line in counted(why, own)]
     return Listing(root, notices, linked)
 
 
