@@ -7,8 +7,9 @@ which. What could be read in two ways is refused.
 import collections
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from mdajax.data.listing import Folder
 from mdajax.errors import UserError, some_of
@@ -21,6 +22,23 @@ _SPLIT_WORDS = {
 
 #: Each class's name and its folder.
 Classes = Sequence[tuple[str, Folder]]
+
+
+class Sorted(NamedTuple):
+    """A user's files, sorted into splits and classes.
+
+    Attributes:
+        locations: what they were read from. The first is the table, or else the folder.
+        groups: the group that the `table` gives a path, if it gives one.
+        describe: rewrites the paths in a text as the user knows them.
+    """
+
+    layout: dict[str, Classes]
+    notices: list[str]
+    locations: tuple[Path, ...]
+    table: Path | None = None
+    groups: Mapping[str, str] = {}
+    describe: Callable[[str], str] = str
 
 
 def find_splits(root: Folder) -> dict[str, Classes]:
