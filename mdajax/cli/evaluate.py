@@ -16,8 +16,11 @@ def run(arguments: Sequence[str]) -> None:
     parser = Parser("evaluate", __doc__, "--model=DIR/model --data=FOLDER [--corruptions]")
     add_model_flags(parser)
     parser.add_argument(
-        "--data", default="", help="class folders, CIFAR or tiny-ImageNet; its test split if any"
+        "--data",
+        default="",
+        help="class folders, a .zip, a table, CIFAR or tiny-ImageNet; its test split if any",
     )
+    parser.add_argument("--labels", default="", help="a CSV or TSV table of the files in --data")
     parser.add_argument(
         "--data-name", default="", help="as data.name, for fashion_mini and tfds:NAME"
     )
@@ -27,8 +30,10 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("--image-size", type=int, default=0, help="evaluate at this side instead")
     add_output_flag(parser, "also write the figures to this JSON file")
     flags = parser.parse(arguments)
-    if not flags.data and (flags.corruptions or not flags.data_name):
+    if not flags.data and (flags.corruptions or not (flags.data_name or flags.labels)):
         parser.error("--data is required")
+    if flags.labels and flags.corruptions:
+        parser.error("--labels does not go with --corruptions")
     if not 0 <= flags.image_size <= _MAX_IMAGE_SIZE:
         parser.error(f"--image-size must be from 1 to {_MAX_IMAGE_SIZE}")
 
@@ -39,7 +44,8 @@ def run(arguments: Sequence[str]) -> None:
     from mdajax.evaluation.saved import evaluate_corruptions, evaluate_model, find_labelled
 
     model = chosen_model(flags)
-    data = None if flags.corruptions else find_labelled(model, flags.data, flags.data_name)
+    source = flags.data, flags.data_name, flags.labels
+    data = None if flags.corruptions else find_labelled(model, *source)
     if flags.output:
         check_place(flags.output, "--output", data.locations if data else [flags.data])
     if data:

@@ -41,6 +41,11 @@ SETTINGS = {
         "The data set's folder, archive or parent folder; empty downloads CIFAR.",
         incidental=True,
     ),
+    "data.labels": Setting(
+        "",
+        "For folder: a CSV or TSV table of files and classes, and optionally groups and splits.",
+        incidental=True,
+    ),
     "data.image_size": Setting(
         0, "The side to train at; 0 is 160 for photos and their own for small images.", high=2048
     ),

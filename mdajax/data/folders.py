@@ -1,4 +1,4 @@
-"""A user's own images: one folder for each class, with or without split folders."""
+"""A user's own images: one folder for each class, with or without split folders, or a table."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -10,12 +10,13 @@ import numpy as np
 from mdajax.data.crops import Size, small_size
 from mdajax.data.dataset import Dataset, EncodedImages, Examples
 from mdajax.data.depths import ValueRanges, count_faint, value_ranges
+from mdajax.data.finding import find_files
 from mdajax.data.inspection import inspect
-from mdajax.data.layouts import Classes, class_key, find_splits, guessed_splits, unused_images
-from mdajax.data.listing import Folder, walk
+from mdajax.data.layouts import Classes, Sorted, class_key
+from mdajax.data.listing import Folder
 from mdajax.data.pictures import PictureCache, open_image_file
 from mdajax.data.splits import GROUPINGS, SPLITS, joined_groups, separate_copies
-from mdajax.errors import UserError
+from mdajax.errors import UserError, reworded
 
 _MIN_THINGS = 3
 
@@ -28,41 +29,42 @@ class Files(NamedTuple):
     notices: list[str]
 
 
-def load_folder(path: Path | None, grouping: str = GROUPINGS[0]) -> Dataset:
+def load_folder(
+    path: Path | None, grouping: str = GROUPINGS[0], table: Path | None = None
+) -> Dataset:
     """Decodes every file first, and leaves out those that are unreadable."""
-    if not path or not path.is_dir():
-        raise UserError("data.name=folder needs data.dir: a folder with one folder for each class.")
-    listing = walk(path)
-    layout = find_splits(listing.root)
-    names = _class_names(layout.get("train", []), path)
-    splits, sizes, skipped = read_files(layout, names, path, grouping=grouping)
+    found = find_files(path, table)
+    names = _class_names(found)
+    splits, sizes, skipped = read_files(found, names, grouping=grouping)
     splits, names = _without_empty_classes(splits, names)
-    _require_two(names, path)
-    notices = [*listing.notices, *unused_images(listing.root, layout), *skipped]
-    notices += guessed_splits(listing.root, layout) + _conflicts(splits["train"])
+    _require_two(names, found)
+    notices = [*found.notices, *skipped, *_conflicts(splits["train"])]
     notices += _range_notices(splits["train"].value_ranges)
-    if grouping == "subfolders" and _things(layout):
-        splits = by_subfolder(splits, layout)
+    if found.groups:
+        splits = by_thing(splits, found)
+    elif grouping == "subfolders" and _things(found.layout):
+        splits = by_thing(splits, found)
         notices += [
             "Each subfolder of a class counts as one thing, which stays on one side of a split."
             " If they are only kinds or batches, set data.groups=copies."
         ]
     splits, repeated = separate_copies(splits)
     notices += repeated
-    locations = path, *listing.linked
+    locations = found.locations
     return Dataset(splits, names, small_size(sizes), notices=tuple(notices), locations=locations)
 
 
 def read_files(
-    layout: Mapping[str, Classes],
+    found: Sorted,
     class_names: Sequence[str],
-    root: Path,
     *,
     grouping: str = GROUPINGS[0],
     ranges: ValueRanges | None = None,
 ) -> Files:
     """Inspects the files of all splits together. Deep ones get `ranges`, or else training's."""
-    listed = {s: label_files(layout[s], class_names) for s in SPLITS if s in layout}
+    layout, root, describe = found.layout, found.locations[0], found.describe
+    with reworded(describe):
+        listed = {s: label_files(layout[s], class_names) for s in SPLITS if s in layout}
     paths = [path for own, _ in listed.values() for path in own]
     labels = np.concatenate([own for _, own in listed.values()])
     split_of = np.repeat(list(listed), [len(own) for own, _ in listed.values()])
@@ -72,11 +74,11 @@ def read_files(
         ranges = value_ranges(inspection.extremes(split_of == "train"))
     places = np.array(paths, object)
     images = EncodedImages(
-        places, files["length"], files["digest"], open_image_file, cache=cache, value_ranges=ranges
+        places, files["length"], files["digest"], open_image_file, describe, cache, ranges
     )
     examples = Examples(images, labels, files["digest" if grouping == "identical" else "copies"])
     errors = zip(places[inspection.unreadable], inspection.errors, strict=True)
-    notices = [f"Skipped {path}: {error}" for path, error in errors]
+    notices = [f"Skipped {describe(path)}: {error}" for path, error in errors]
     notices += [f"Skipped {len(notices):,} of {len(paths):,} files as unreadable."] * bool(notices)
     if faint := count_faint(inspection.extremes(is_readable), ranges):
         notices += [f"{faint:,} images of more than 8 bits are nearly flat in the set's range."]
@@ -99,11 +101,10 @@ def label_files(classes: Classes, class_names: Sequence[str]) -> tuple[list[str]
     return paths, np.repeat(np.array(numbers, np.int32), [folder.count for _, folder in classes])
 
 
-def by_subfolder(
-    splits: Mapping[str, Examples], layout: Mapping[str, Classes]
-) -> dict[str, Examples]:
-    """Also groups the images of each thing's folder, in whichever classes and splits it is."""
-    thing_of = {path: f.name.casefold() for f in _things(layout) for path in f.images()}
+def by_thing(splits: Mapping[str, Examples], found: Sorted) -> dict[str, Examples]:
+    """Also joins a table's groups, or else each thing's folder, across classes and splits."""
+    in_folders = ((path, f.name.casefold()) for f in _things(found.layout) for path in f.images())
+    thing_of = {found.describe(p): thing for p, thing in found.groups.items() or in_folders}
     paths = (own.name(row) for own in splits.values() for row in range(len(own)))
     numbers: dict[str, int] = {}
     things = np.array([numbers.setdefault(thing_of.get(p, p), len(numbers)) for p in paths])
@@ -124,20 +125,27 @@ def _things(layout: Mapping[str, Classes]) -> list[Folder]:
     return [folder for folders in by_class for folder in folders] if is_many else []
 
 
-def _class_names(classes: Classes, path: Path) -> tuple[str, ...]:
+def _class_names(found: Sorted) -> tuple[str, ...]:
     first_of: dict[str, tuple[str, Folder]] = {}
-    for name, folder in classes:
+    for name, folder in found.layout.get("train", []):
         first_name, first = first_of.setdefault(class_key(name), (name, folder))
         if first_name != name:
             raise UserError(
-                f"{first.path} and {folder.path} differ only in letter case or spacing. Merge them"
-                " if they are one class, and rename one if they are two."
+                f"{found.describe(first.path)} and {found.describe(folder.path)} differ only in"
+                " letter case or spacing. Merge them if they are one class, and rename one if they"
+                " are two."
             )
-    _require_two(names := tuple(name for name, _ in first_of.values()), path)
+    _require_two(names := tuple(name for name, _ in first_of.values()), found)
     return names
 
 
-def _require_two(names: Sequence[str], folder: Path) -> None:
+def _require_two(names: Sequence[str], found: Sorted) -> None:
+    folder = found.describe(str(found.locations[0]))
+    if len(names) < 2 and found.table:
+        raise UserError(
+            f"{folder} needs at least two classes with readable training images, but has"
+            f" {len(names)}. {' '.join(found.notices) or 'Check its classes and splits.'}"
+        )
     if len(names) < 2:
         raise UserError(
             f"{folder} needs at least two folders of readable training images, one for each class,"

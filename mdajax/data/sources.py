@@ -67,7 +67,22 @@ def data_path(directory: str) -> Path | None:
     return path
 
 
-def load_dataset(name: str, directory: str = "", grouping: str = GROUPINGS[0]) -> Dataset:
-    """Reads the data set `name` from `directory`, or from its usual place if that is empty."""
-    path = data_path(directory)
-    return load_folder(path, grouping) if name == "folder" else find_reader(name)(path)
+def table_path(name: str, labels: str) -> Path | None:
+    """`data.labels` as a path, or None if it is empty."""
+    if labels and name != "folder":
+        raise UserError(
+            f"A table of labels is for your own photos, but {name} has its own labels. Use"
+            f" --config=folder or data.name=folder, or leave out {labels}."
+        )
+    return Path(labels).expanduser() if labels else None
+
+
+def load_dataset(
+    name: str, directory: str = "", grouping: str = GROUPINGS[0], labels: str = ""
+) -> Dataset:
+    """Reads the data set `name` from `directory`, or from its usual place if that is empty.
+
+    For `folder`, `labels` may name a CSV or TSV table of files and their classes.
+    """
+    path, table = data_path(directory), table_path(name, labels)
+    return load_folder(path, grouping, table) if name == "folder" else find_reader(name)(path)

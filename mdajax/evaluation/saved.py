@@ -11,12 +11,13 @@ from mdajax.data import corrupted, membership
 from mdajax.data.cifar import find_cifar, load_cifar
 from mdajax.data.crops import CropSpec
 from mdajax.data.dataset import Dataset, EncodedImages, Examples
-from mdajax.data.folders import by_subfolder, read_files
+from mdajax.data.finding import find_files
+from mdajax.data.folders import by_thing, read_files
 from mdajax.data.imagenet import find_tiny_imagenet, load_tiny_imagenet
-from mdajax.data.layouts import find_splits, unused_images
-from mdajax.data.listing import walk
-from mdajax.data.sources import load_dataset
+from mdajax.data.sources import load_dataset, table_path
 from mdajax.data.streams import with_progress
+from mdajax.data.tables import is_table
+from mdajax.data.zips import is_zip
 from mdajax.errors import UserError
 from mdajax.evaluation.accuracy import evaluator
 from mdajax.evaluation.corruptions import ALL_19, corruption_scores
@@ -36,11 +37,16 @@ class Labelled(NamedTuple):
     locations: Sequence[Path]
 
 
-def find_labelled(model: SavedModel, data: str, data_name: str = "") -> Labelled:
+def find_labelled(model: SavedModel, data: str, data_name: str = "", labels: str = "") -> Labelled:
     """The test data in `data`, or else its validation data, or else all that was not trained on.
 
     CIFAR, tiny-ImageNet and class folders are told by their layout; others need `data_name`.
+    `data` may also be a .zip or a table of labels, or hold the files of the table `labels`.
     """
+    if table := table_path(data_name or "folder", labels):
+        return _class_folders(model, _existing(data) if data else None, table)
+    if data_name in ("", "folder") and (is_table(path := _existing(data)) or is_zip(path)):
+        return _class_folders(model, path) if is_zip(path) else _class_folders(model, None, path)
     if dataset := _published_dataset(model, data, data_name):
         split = next((s for s in ("test", "validation") if s in dataset.splits), "train")
         return Labelled(split, _renumber(dataset, split, model), dataset.notices, dataset.locations)
@@ -107,21 +113,23 @@ def _renumber(dataset: Dataset, split: str, model: SavedModel) -> Examples:
     return Examples(examples.images, labels)
 
 
-def _class_folders(model: SavedModel, path: Path) -> Labelled:
-    listing = walk(path) if path.is_dir() else None
-    layout = find_splits(listing.root) if listing else {}
+def _class_folders(model: SavedModel, path: Path | None, table: Path | None = None) -> Labelled:
+    if path and table and not (path.is_dir() or is_zip(path)):
+        raise UserError(f"With --labels, --data must be a folder or a .zip, which {path} is not.")
+    found = find_files(path, table) if not path or path.is_dir() or is_zip(path) else None
     for split in "test", "validation", "train":
-        if listing and (classes := layout.get(split)):
-            ranges = model.value_ranges
-            files = read_files({split: classes}, model.class_names, path, ranges=ranges)
+        if found and (classes := found.layout.get(split)):
+            one_split = found._replace(layout={split: classes})
+            files = read_files(one_split, model.class_names, ranges=model.value_ranges)
             if len(examples := files.splits[split]):
-                notices = [*listing.notices, *unused_images(listing.root, layout), *files.notices]
+                notices = [*found.notices, *files.notices]
                 split, examples, seen = _unseen(model, split, examples)
-                examples = by_subfolder({split: examples}, layout)[split]
-                return Labelled(split, examples, notices + seen, [path, *listing.linked])
+                examples = by_thing({split: examples}, found)[split]
+                return Labelled(split, examples, notices + seen, found.locations)
     raise UserError(
-        f"Found no readable labelled images in {path}. Give a folder with one folder for each"
-        " class, name the data set with --data-name, or add --corruptions."
+        f"Found no readable labelled images in {table or path}. Give a folder with one folder for"
+        " each class or a table of labels, name the data set with --data-name, or add"
+        " --corruptions."
     )
 
 

@@ -51,7 +51,7 @@ def build_experiment(
 
 def read_data(config: ConfigDict) -> Dataset:
     """The config's data set, before anything is held out."""
-    return load_dataset(config.data.name, config.data.dir, config.data.groups)
+    return load_dataset(config.data.name, config.data.dir, config.data.groups, config.data.labels)
 
 
 def build_part(registry: Registry, name: str, config: ConfigDict, /, **known: Any) -> Any:

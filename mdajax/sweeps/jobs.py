@@ -167,7 +167,7 @@ def _job(fields: Fields, workdir: Path, datasets: dict[str, Dataset]) -> Job:
     config = from_fields(fields)
 
     def description() -> dict[str, Any]:
-        source = repr([config.data.name, config.data.dir, config.data.groups])
+        source = repr([config.data.name, config.data.dir, config.data.groups, config.data.labels])
         if source not in datasets:
             datasets.clear()  # A plan's rows come one data set after another.
             datasets[source] = read_data(config)

@@ -10,7 +10,8 @@ from pathlib import Path
 import filelock
 
 from mdajax.console import say
-from mdajax.data.sources import data_path
+from mdajax.data.finding import find_files
+from mdajax.data.sources import data_path, table_path
 from mdajax.errors import Interrupted, UserError
 from mdajax.files import write_atomically
 from mdajax.outputs import MODEL_FOLDER, Kind, check_place, check_replaceable
@@ -40,6 +41,7 @@ def check_inputs(sweep: Sweep, jobs: Sequence[Job], corruptions: str) -> None:
     unfinished = [job for job in jobs if pending_commands(sweep, job, corruptions)]
     for directory in {job.fields["data.dir"] for job in unfinished}:
         data_path(directory)
+    _labelled_places(unfinished)
     is_found = corruptions and Path(corruptions).expanduser().is_dir()
     if unfinished and sweep.plan.needs_corruptions and not is_found:
         raise UserError("This plan needs --corruptions=DIR, the folder that holds ImageNet-C.")
@@ -48,14 +50,29 @@ def check_inputs(sweep: Sweep, jobs: Sequence[Job], corruptions: str) -> None:
 def check_outputs(sweep: Sweep, stem: Path, *, force: bool) -> None:
     """Refuses a folder inside the data, and tables that would replace somebody's own files."""
     photos = {job.fields["data.dir"] for job in sweep.jobs if job.fields["data.name"] == "folder"}
-    check_place(stem.parent, "--workdir", photos - {""})
+    places = [*(photos - {""}), *{job.fields["data.labels"] for job in sweep.jobs} - {""}]
+    with contextlib.suppress(UserError):  # A finished sweep needs its data no more.
+        places += _labelled_places(sweep.jobs)
+    check_place(stem.parent, "--workdir", places)
     kinds: dict[str, Kind] = {
         ".md": tables.is_our_markdown,
         ".csv": tables.is_our_csv,
         ".png": partial(is_png_of, "sweep"),
     }
     for suffix, kind in kinds.items():
+        check_place(stem.with_suffix(suffix), "--workdir", places)
         check_replaceable(stem.with_suffix(suffix), kind, force=force)
+
+
+def _labelled_places(jobs: Sequence[Job]) -> list[Path]:
+    """The jobs' tables of labels, and where the files are that those list."""
+    sources = {tuple(job.fields[f"data.{k}"] for k in ("name", "dir", "labels")) for job in jobs}
+    return [
+        place
+        for name, directory, labels in sources
+        if labels
+        for place in find_files(data_path(directory), table_path(name, labels)).locations
+    ]
 
 
 def run_jobs(sweep: Sweep, jobs: Sequence[Job], corruptions: str) -> list[Job]:
