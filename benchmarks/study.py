@@ -8,6 +8,7 @@ seeds that are reported took no part in that. `study_report.py` makes the table 
 
 import argparse
 import contextlib
+import io
 import json
 import multiprocessing
 import os
@@ -21,7 +22,7 @@ import numpy as np
 CLASSES = range(60, 80)
 TRAIN, VALIDATION = 100, 150  # Images a class. Its other 350 are the test set.
 EPOCHS, VIEWS_PER_STEP, WIDTHS = 150, 192, (32, 64, 64)
-RATES, TUNING_SEEDS, SEEDS = (0.12, 0.24, 0.48), (0, 1), (2, 3, 4, 5, 6)
+RATES, TUNING_SEEDS, SEEDS = (0.06, 0.12, 0.24), (0, 1), (2, 3, 4, 5)
 LEAST_GAIN = 0.003  # Of validation accuracy, for a lever to be kept.
 
 BASE = {
@@ -121,7 +122,7 @@ def train(workdir, job):
         config = mdajax.load_config("fast")
         batch_size = round(settings.get("batch_size", VIEWS_PER_STEP) / heads(settings))
         config.update_from_flattened_dict(settings | {"batch_size": batch_size})
-        with open(os.devnull, "w") as quiet, contextlib.redirect_stdout(quiet):
+        with contextlib.redirect_stdout(io.StringIO()):
             mdajax.train_and_evaluate(config, folder)
         jax.clear_caches()
     accuracy = fmean(json.loads((folder / "result.json").read_bytes())["validation_accuracies"])
@@ -154,7 +155,9 @@ def tune_levers(run, method, settings):
     levers = {"plain": {}, **LEVERS[method]}
     variants = {name: at_equal_compute(settings | own) for name, own in levers.items()}
     scores = validate(run, f"levers/{method}", variants, TUNING_SEEDS)
-    helpful = sorted((n for n in levers if scores[n] > scores["plain"] + LEAST_GAIN), key=scores.get)
+    helpful = sorted(
+        (n for n in levers if scores[n] > scores["plain"] + LEAST_GAIN), key=scores.get
+    )
     if len(helpful) > 1:
         together = {field: value for name in helpful for field, value in levers[name].items()}
         combined = {"together": at_equal_compute(settings | together)}

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model
+from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model, expanded
 from mdajax.console import say
 from mdajax.cpu.process import use_every_core
-from mdajax.files import write_json
+from mdajax.files import write_atomically, write_json
 from mdajax.outputs import check_output, check_place
 
-_MAX_IMAGE_SIZE = 2048
+_MAX_IMAGE_SIZE, _MAX_LISTED = 2048, 20
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -29,11 +29,12 @@ def run(arguments: Sequence[str]) -> None:
     )
     parser.add_argument("--image-size", type=int, default=0, help="evaluate at this side instead")
     add_output_flag(parser, "also write the figures to this JSON file")
+    parser.add_argument("--report", type=expanded, metavar="FILE", help="also write an HTML report")
     flags = parser.parse(arguments)
     if not flags.data and (flags.corruptions or not (flags.data_name or flags.labels)):
         parser.error("--data is required")
-    if flags.labels and flags.corruptions:
-        parser.error("--labels does not go with --corruptions")
+    if (flags.labels or flags.report) and flags.corruptions:
+        parser.error("--labels and --report do not go with --corruptions")
     if not 0 <= flags.image_size <= _MAX_IMAGE_SIZE:
         parser.error(f"--image-size must be from 1 to {_MAX_IMAGE_SIZE}")
 
@@ -42,19 +43,26 @@ def run(arguments: Sequence[str]) -> None:
 
     use_every_core()
     from mdajax.evaluation.saved import evaluate_corruptions, evaluate_model, find_labelled
+    from mdajax.reporting.report import evaluation_report, is_report, render
 
+    if flags.report:
+        check_output(flags.report, is_report, force=flags.force)
     model = chosen_model(flags)
     source = flags.data, flags.data_name, flags.labels
     data = None if flags.corruptions else find_labelled(model, *source)
-    if flags.output:
-        check_place(flags.output, "--output", data.locations if data else [flags.data])
+    for flag, path in ("--output", flags.output), ("--report", flags.report):
+        if path:
+            check_place(path, flag, data.locations if data else [flags.data])
     if data:
-        scores = evaluate_model(model, data, image_size=flags.image_size)
+        scores, answers = evaluate_model(model, data, image_size=flags.image_size)
     else:
         scores = evaluate_corruptions(model, flags.data, image_size=flags.image_size)
     say("\n".join((_accuracy_lines if data else _corruption_lines)(scores)))
     if flags.output:
         write_json(flags.output, scores)
+    if flags.report:
+        names = flags.model, flags.data or flags.labels or flags.data_name
+        write_atomically(flags.report, render(evaluation_report(model, scores, answers, *names)))
 
 
 def _is_scores(content: bytes) -> bool:
@@ -63,12 +71,23 @@ def _is_scores(content: bytes) -> bool:
 
 
 def _accuracy_lines(scores: dict[str, Any]) -> Iterator[str]:
-    from mdajax.evaluation.scores import headline
+    from mdajax.evaluation.scores import evaluated_images, headline
 
     yield from scores["notices"]
-    split = "" if scores["split"] == "all" else f"{scores['split']} "
-    height, width = scores["image_size"]
-    yield from headline(scores, f"{split}images at {height} x {width}")
+    yield from headline(scores, evaluated_images(scores))
+    yield f"Calibration error {scores['calibration_error']:.3f}"
+    measured = sorted((c for c in scores["by_class"] if c["examples"]), key=lambda c: c["recall"])
+    yield f"{'Recall':>7}{'Precision':>11}{'Images':>9}  Class, worst first"
+    for own in measured[:_MAX_LISTED]:
+        precision = "-" if own["precision"] is None else f"{own['precision']:.1%}"
+        others = [
+            f"{n:,} as {name}" for name, n in own["confusion"].items() if name != own["class"]
+        ]
+        confused = f" ({', '.join(others[:3])})" if others else ""
+        name = (own["class"] + confused).replace("\n", "\\n")
+        yield f"{own['recall']:7.1%}{precision:>11}{own['examples']:9,}  {name}"
+    if len(measured) > _MAX_LISTED:
+        yield f"And {len(measured) - _MAX_LISTED:,} more, which --output and --report give."
 
 
 def _corruption_lines(scores: dict[str, Any]) -> Iterator[str]:

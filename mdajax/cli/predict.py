@@ -68,6 +68,9 @@ def run(arguments: Sequence[str]) -> None:
         sys.stdout.buffer.write(content)
         sys.stdout.flush()
     if unfamiliar:
-        say(f"{len(unfamiliar):,} of {len(files):,} are unlike all that the model was trained on.", "stderr")
+        say(
+            f"{len(unfamiliar):,} of {len(files):,} are unlike all that the model was trained on.",
+            "stderr",
+        )
     if skipped:
         raise RunFailed(f"Skipped {len(skipped):,} of {len(files):,} files, and wrote the rest.")

@@ -48,7 +48,9 @@ class Experiment:
     @property
     def watched_split(self) -> str:
         """The split evaluated during training."""
-        return next((s for s in ("validation", "test") if s in self.dataset.splits), CROSS_VALIDATION)
+        return next(
+            (s for s in ("validation", "test") if s in self.dataset.splits), CROSS_VALIDATION
+        )
 
     @property
     def keeps_outputs(self) -> bool:

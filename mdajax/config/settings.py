@@ -67,7 +67,8 @@ SETTINGS = {
     ),
     "data.validation_share": Setting(
         0.0,
-        "Share held out, unless there is validation data; 0 is none, or 0.2 without test data, or folds for a probe alone.",
+        "Share held out, unless there is validation data; 0 is none, or 0.2 without test data."
+        " A probe alone is then cross-validated.",
         high=0.9,
     ),
     "data.split_seed": Setting(0, "Fixes which examples are held out."),
@@ -91,7 +92,10 @@ SETTINGS = {
         " is that name's usual weights, and empty is none.",
     ),
     "model.frozen_blocks": Setting(
-        -1, "Of pretrained weights: -1 trains all, 0 keeps the stem as it is, and so on; 99 keeps every block.", low=-1
+        -1,
+        "Of pretrained weights: -1 trains all, 0 keeps the stem as it is, and so on;"
+        " 99 keeps every block.",
+        low=-1,
     ),
     "model.cached_views": Setting(
         0, "If positive, a frozen trunk sees only this many views of each image, which are kept."
@@ -107,7 +111,9 @@ SETTINGS = {
         Recipe.dropout, "Before the classifier, if there is one head; several have none.", high=0.99
     ),
     "model.shared_blocks": Setting(
-        1, "-1 shares nothing, 0 the stem, 1 the stem and one block, and so on; 99 every block.", low=-1
+        1,
+        "-1 shares nothing, 0 the stem, 1 the stem and one block, and so on; 99 every block.",
+        low=-1,
     ),
     "method": Setting(
         "multi_da",
@@ -134,7 +140,9 @@ SETTINGS = {
     "crop.eval_share": Setting(
         0.875, "Share of a photo's short side that evaluation sees.", low=0.5, high=1
     ),
-    "crop.whole": Setting(False, "Stretch each whole photo to the input's shape, and cut nothing off."),
+    "crop.whole": Setting(
+        False, "Stretch each whole photo to the input's shape, and cut nothing off."
+    ),
     "crop.flip": Setting(True, "Mirror half of the images left to right."),
     "crop.alternate_flip": Setting(False, "Mirror each image in every other epoch, not at random."),
     "label_smoothing": Setting(
@@ -172,7 +180,8 @@ SETTINGS = {
     "optimizer.schedule": Setting("cosine", "Of the rate: cosine, linear or a registered one."),
     "optimizer.learning_rate": Setting(0.1, "The peak of the schedule.", high=FLOAT_MAX),
     "optimizer.family_rate": Setting(
-        False, "Scale that by 0.1 for a pretrained ConvNeXt and 0.02 for a ViT, but not its classifier's."
+        False,
+        "Scale that by 0.1 for a pretrained ConvNeXt and 0.02 for a ViT, but not its classifier's.",
     ),
     "optimizer.classifier_factor": Setting(1.0, "The classifier's rate over that of the rest."),
     "optimizer.momentum": Setting(0.9, "SGD's or Muon's momentum, or AdamW's first.", high=1),

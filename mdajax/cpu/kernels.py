@@ -9,6 +9,7 @@ import jax.extend
 import jax.numpy as jnp
 
 from mdajax.cpu.convolution import Activation, convolve, convolve_for_training
+from mdajax.cpu.depthwise import depthwise
 
 Result = TypeVar("Result")
 Equation = Any
@@ -47,10 +48,16 @@ def _is_covered(equation: Equation) -> bool:
         and len(set(options["window_strides"])) == 1
         and {*options["lhs_dilation"], *options["rhs_dilation"], options["batch_group_count"]}
         == {1}
-        and options["feature_group_count"] <= _MAX_GROUPS
+        and (options["feature_group_count"] <= _MAX_GROUPS or _is_depthwise(equation))
         and isinstance(images.shape[0], int)
         and images.dtype == equation.outvars[0].aval.dtype
     )
+
+
+def _is_depthwise(equation: Equation) -> bool:
+    *_, inputs, outputs = equation.invars[1].aval.shape
+    groups, strides = (equation.params[k] for k in ("feature_group_count", "window_strides"))
+    return (inputs, outputs, strides[0]) == (1, groups, 1) and groups > _MAX_GROUPS
 
 
 def _swapped(equation: Equation, sources: dict[int, Equation], kernel: Callable) -> Equation:
@@ -63,8 +70,13 @@ def _swapped(equation: Equation, sources: dict[int, Equation], kernel: Callable)
         parts = [jax.tree.map(lambda a, i=i: _group(a, i, groups), arrays) for i in range(groups)]
         return jnp.concatenate([kernel(*part, stride) for part in parts], -1)
 
-    inputs = [weights, *(_before_activation(images, sources) or [images])]
-    (call,) = jax.make_jaxpr(fast_convolution)(*(value.aval for value in inputs)).eqns
+    function, inputs = (
+        fast_convolution,
+        [weights, *(_before_activation(images, sources) or [images])],
+    )
+    if _is_depthwise(equation):
+        function, inputs = depthwise, [images, weights]
+    (call,) = jax.make_jaxpr(function)(*(value.aval for value in inputs)).eqns
     return call.replace(invars=inputs, outvars=equation.outvars)
 
 

@@ -55,7 +55,9 @@ class CropSpec:
         """What evaluation sees, in its true shape and with this long side."""
         width, height = self._centre(picture)
         size = tuple(max(1, round(side * own / max(width, height))) for own in (height, width))
-        return Image.fromarray(CropSpec((size[0], size[1]))._resize(picture, width, height, 0.5, 0.5))
+        return Image.fromarray(
+            CropSpec((size[0], size[1]))._resize(picture, width, height, 0.5, 0.5)
+        )
 
     def _centre(self, picture: Image.Image) -> tuple[float, float]:
         if self.whole:

@@ -74,7 +74,14 @@ def read_files(
         ranges = value_ranges(inspection.extremes(split_of == "train"))
     places = np.array(paths, object)
     images = EncodedImages(
-        places, files["length"], files["digest"], open_image_file, describe, cache, ranges
+        places,
+        files["length"],
+        files["digest"],
+        open_image_file,
+        describe,
+        cache,
+        ranges,
+        files["copies"],
     )
     examples = Examples(images, labels, files["digest" if grouping == "identical" else "copies"])
     errors = zip(places[inspection.unreadable], inspection.errors, strict=True)

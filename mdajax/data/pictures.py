@@ -112,7 +112,7 @@ def _decode(
 
 def from_image(image: Image.Image, min_side: int, ranges: ValueRanges) -> Image.Image:
     """As `decode`, for a picture that is already open. It is left as it is."""
-    if depths.is_deep(image):
+    if image.mode.startswith(("I", "F")):  # Of more than 8 bits.
         image.save(file := io.BytesIO(), "TIFF")
         return decode(file, min_side, ranges)
     picture = metadata.upright(_to_rgb(image), metadata.orientation(image))

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdajax.data import corrupted, membership
+from mdajax.console import progress_bar
+from mdajax.data import corrupted
 from mdajax.data.cifar import find_cifar, load_cifar
 from mdajax.data.crops import CropSpec
 from mdajax.data.dataset import Dataset, EncodedImages, Examples
@@ -21,11 +22,9 @@ from mdajax.data.zips import is_zip
 from mdajax.errors import UserError
 from mdajax.evaluation.accuracy import evaluator
 from mdajax.evaluation.corruptions import ALL_19, corruption_scores
-from mdajax.evaluation.scores import scores
+from mdajax.evaluation.scores import Answers, scores
 from mdajax.inference.saved_model import SavedModel
 from mdajax.training import devices
-
-_BATCH_PER_DEVICE = 64
 
 
 class Labelled(NamedTuple):
@@ -53,18 +52,23 @@ def find_labelled(model: SavedModel, data: str, data_name: str = "", labels: str
     return _class_folders(model, _existing(data))
 
 
-def evaluate_model(model: SavedModel, data: Labelled, *, image_size: int = 0) -> dict[str, Any]:
+def evaluate_model(
+    model: SavedModel, data: Labelled, *, image_size: int = 0
+) -> tuple[dict[str, Any], Answers]:
+    """The figures, and the answers behind them."""
     split, examples, notices, _ = data
     crop = model.framing
     if image_size:
         crop = dataclasses.replace(crop, size=(image_size, image_size))
-    return {
-        **scores(examples, _classifier(model)(examples, crop), model.class_names),
+    answers = _classifier(model)(examples, crop)
+    figures = {
+        **scores(answers, model.class_names),
         "split": "all" if split == "train" else split,
         "tta": model.tta,
         "image_size": list(crop.size),
         "notices": notices,
     }
+    return figures, answers
 
 
 def evaluate_corruptions(model: SavedModel, data: str, *, image_size: int = 0) -> dict[str, Any]:
@@ -82,14 +86,20 @@ def evaluate_corruptions(model: SavedModel, data: str, *, image_size: int = 0) -
         for read in levels:
             examples = read()
             size = (image_size, image_size) if image_size else examples.picture(0).size[::-1]
-            is_wrong = classify(examples, CropSpec(size)) != examples.labels
+            is_wrong = classify(examples, CropSpec(size)).classes != examples.labels
             errors.setdefault(name, []).append(float(is_wrong.mean()))
     return corruption_scores(errors, normalise=not arrays)
 
 
-def _classifier(model: SavedModel) -> Callable[[Examples, CropSpec], np.ndarray]:
-    evaluate = evaluator(model.network, _BATCH_PER_DEVICE * devices.shards().count)
-    return lambda examples, crop: evaluate(model.variables, examples, crop).classes[:, 0]
+def _classifier(model: SavedModel) -> Callable[[Examples, CropSpec], Answers]:
+    evaluate = evaluator(model.network, model.batch_per_device * devices.shards().count)
+
+    def classify(examples: Examples, crop: CropSpec) -> Answers:
+        with progress_bar(total=len(examples), unit=" images", leave=False, delay=1) as bar:
+            seen = evaluate(model.variables, examples, crop, on_images=bar.update)
+        return Answers(examples, seen.classes[:, 0], seen.confidences[:, 0])
+
+    return classify
 
 
 def _published_dataset(model: SavedModel, data: str, data_name: str) -> Dataset | None:
@@ -138,9 +148,7 @@ def _unseen(model: SavedModel, split: str, examples: Examples) -> tuple[str, Exa
     if not (model.trained_on and isinstance(examples.images, EncodedImages)):
         unknown = "This model has no record of its training files, so some may be among these."
         return split, examples, [unknown] * (split == "train")
-    is_trained = membership.contains(model.trained_on, examples.images.digests)
-    is_seen = np.isin(examples.things, examples.things[is_trained])
-    if is_seen.all():
+    if (is_seen := model.knows(examples)).all():
         return "training", examples, ["The model was trained on all of these images."]
     notice = f"Left out {is_seen.sum():,} images that the model was trained on, or copies of them."
     split = "held-out" if split == "train" and is_seen.any() else split

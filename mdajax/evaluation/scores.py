@@ -115,3 +115,9 @@ def headline(result: Mapping[str, Any], images: str) -> list[str]:
     if unmeasured := result.get("classes_unmeasured"):
         lines += [f"Not measured, for want of held-out images: {some_of(unmeasured, 20)}."]
     return lines
+
+
+def evaluated_images(figures: Mapping[str, Any]) -> str:
+    """What a saved model was measured on, for `headline`."""
+    split = "" if figures["split"] == "all" else f"{figures['split']} "
+    return f"{split}images at {' x '.join(map(str, figures['image_size']))}"

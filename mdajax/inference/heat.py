@@ -45,7 +45,9 @@ def heat_mapper(network: Network, patch: int) -> Callable[[Variables, jax.Array,
 
 def overlaid(picture: Image.Image, heat: np.ndarray) -> Image.Image:
     """The picture, darkened where the map is cold and glowing where it is hot."""
-    resized = Image.fromarray(np.asarray(heat, np.float32)).resize(picture.size, Image.Resampling.BICUBIC)
+    resized = Image.fromarray(np.asarray(heat, np.float32)).resize(
+        picture.size, Image.Resampling.BICUBIC
+    )
     level = np.asarray(resized).clip(0, 1)[..., None]
     shaded = np.asarray(picture) * (_SHADE + (1 - _SHADE) * np.sqrt(level))
     return Image.fromarray(np.uint8(shaded + 0.55 * level * (_GLOW - shaded)))

@@ -105,7 +105,7 @@ def in_batches(
     ranges: ValueRanges,
     size: int,
 ) -> Iterator[tuple[Any, ...]]:
-    """For each picture: why it is unreadable, if it is, and its row of each of `function`'s outputs.
+    """For each picture: its error, if it is unreadable, and its row of `function`'s outputs.
 
     That gets uint8 batches of exactly `size`, and works on one while the next is decoded.
     """

@@ -87,7 +87,9 @@ def _load(path: Path, source: str, changed_at: int) -> SavedModel:
 def _from_timm(path: Path, source: str) -> SavedModel:
     weights, about = _read(path), _description(path.with_name(_CONFIG))
     try:
-        architecture = timm.architecture_of(weights, about.get("model_args", {}).get("num_heads", 0))
+        architecture = timm.architecture_of(
+            weights, about.get("model_args", {}).get("num_heads", 0)
+        )
     except (KeyError, ValueError):
         raise _unsupported(source, "its layers' names") from None
     inputs = about.get("pretrained_cfg", {})
@@ -95,7 +97,7 @@ def _from_timm(path: Path, source: str) -> SavedModel:
     side = inputs.get("input_size", [_USUAL_SIDE])[-1]
     # DINOv2 states the 518 pixels of its last few steps of training, and did the rest at 224.
     side = _USUAL_SIDE if side == 518 else side
-    classes = max((len(weights.get(f"{n}.bias", ())) for n in ("fc", "head", "head.fc")))
+    classes = max(len(weights.get(f"{n}.bias", ())) for n in ("fc", "head", "head.fc"))
     model = SavedModel(
         timm.name_of(architecture),
         ("",) * max(classes, 1),

@@ -89,7 +89,10 @@ class SavedModel:
             raise ValueError(f"top_k must be at least 1, got {top_k}.")
         for source, (error, row, features) in zip(files, self._outputs(files), strict=True):
             best = [] if error else np.argsort(-row, kind="stable")[:top_k].tolist()
-            path, names = source if isinstance(source, str) else "", [self.class_names[i] for i in best]
+            path, names = (
+                source if isinstance(source, str) else "",
+                [self.class_names[i] for i in best],
+            )
             prediction = Prediction(path, tuple(names), tuple(row[best].tolist()), error)
             if self.familiarity and not error:
                 prediction.unfamiliar = bool(self.familiarity.is_unfamiliar(features[None])[0])
@@ -100,7 +103,9 @@ class SavedModel:
         sources, rows = find_sources(pictures)[0], list[np.ndarray]()
         for source, (error, _, features) in zip(sources, self._outputs(sources), strict=True):
             if error:
-                raise damaged_file(source if isinstance(source, str) else f"Picture {len(rows)}", error)
+                raise damaged_file(
+                    source if isinstance(source, str) else f"Picture {len(rows)}", error
+                )
             rows.append(features)
         return np.array(rows, np.float32) if rows else self.features(Image.new("L", (1, 1)))[:0]
 
@@ -131,6 +136,13 @@ class SavedModel:
         )
 
     @property
+    def batch_per_device(self) -> int:
+        """A CPU is fastest on a batch that stays in its cache."""
+        pixels = _PIXELS_A_DEVICE * (1 if jax.default_backend() == "cpu" else 16)
+        most = min(max(pixels // math.prod(self.framing.size), 1), _MAX_BATCH)
+        return 2 ** (most.bit_length() - 1)
+
+    @property
     def description(self) -> dict[str, Any]:
         """The content of `model.json`."""
         return {
@@ -154,8 +166,7 @@ class SavedModel:
 
     def _outputs(self, sources: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
         """Only two shapes are ever compiled: one picture, and a full batch for every device."""
-        each = min(max(_PIXELS_A_DEVICE // math.prod(self.framing.size), 1), _MAX_BATCH)
-        full = jax.local_device_count() * 2 ** (each.bit_length() - 1)
+        full = jax.local_device_count() * self.batch_per_device
         function, size = (self._on_one, 1) if 2 * len(sources) < full else (self._on_all, full)
         return in_batches(function, sources, self.framing, self.value_ranges, size)
 
@@ -235,7 +246,13 @@ def read_model(directory: Path, backbone: Stages | None = None) -> SavedModel:
         return _read(directory, backbone)
     except UserError:
         raise
-    except (ValueError, KeyError, TypeError, FileNotFoundError, safetensors.SafetensorError) as error:
+    except (
+        ValueError,
+        KeyError,
+        TypeError,
+        FileNotFoundError,
+        safetensors.SafetensorError,
+    ) as error:
         raise damaged_file(directory, error) from error
 
 
@@ -250,13 +267,19 @@ def _read(directory: Path, backbone: Stages | None) -> SavedModel:
     model = SavedModel(
         architecture=description["architecture"],
         class_names=tuple(description["class_names"]),
-        framing=CropSpec(size, preprocessing["crop_share"], whole=preprocessing.get("whole", False)),
+        framing=CropSpec(
+            size, preprocessing["crop_share"], whole=preprocessing.get("whole", False)
+        ),
         normalization=Normalization(tuple(preprocessing["mean"]), tuple(preprocessing["std"])),
         variables=unflatten_dict(safetensors.numpy.load_file(directory / WEIGHTS_FILE), sep="/"),
         backbone=backbone or _known_backbone(description["architecture"], options),
         options=options,
         familiarity=_familiarity(directory, description),
-        **{k: description[k] for k in ("tta", "temperature", "is_tuned", "licence") if k in description},
+        **{
+            k: description[k]
+            for k in ("tta", "temperature", "is_tuned", "licence")
+            if k in description
+        },
         value_ranges={kind: (black, white) for kind, (black, white) in ranges.items()},
         trained_on=trained_on.read_bytes() if trained_on.exists() else b"",
     )
@@ -272,7 +295,9 @@ def _read(directory: Path, backbone: Stages | None) -> SavedModel:
 def _familiarity(directory: Path, description: Mapping[str, Any]) -> Familiarity | None:
     if (limit := description.get("unfamiliar_beyond")) is None:
         return None
-    return Familiarity(safetensors.numpy.load_file(directory / PROTOTYPES_FILE)["prototypes"], limit)
+    return Familiarity(
+        safetensors.numpy.load_file(directory / PROTOTYPES_FILE)["prototypes"], limit
+    )
 
 
 def _as_tuples(value: Any) -> Any:

@@ -56,7 +56,9 @@ class Attention(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         batch, tokens, width = x.shape
         qkv = nn.Dense(3 * width, dtype=x.dtype, name="qkv")(x)
-        q, k, v = jnp.unstack(qkv.reshape(batch, tokens, 3, self.heads, -1).transpose(2, 0, 3, 1, 4))
+        q, k, v = jnp.unstack(
+            qkv.reshape(batch, tokens, 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
+        )
         scores = jnp.einsum("bhqd,bhkd->bhqk", q * q.shape[-1] ** -0.5, k)
         weights = nn.softmax(scores.astype(jnp.float32)).astype(x.dtype)
         mixed = jnp.einsum("bhqk,bhkd->bhqd", weights, v).transpose(0, 2, 1, 3)

@@ -25,7 +25,9 @@ def _advice(result: Mapping[str, Any], doubts: Sequence[Doubt]) -> Iterator[str]
     measured = [own for own in result["by_class"] if own["examples"]]
     worst = min(measured, key=lambda own: own["recall"])
     if worst["recall"] < (result["balanced_accuracy"] or 0) - _WEAK_RECALL:
-        other = next((name for name in worst["confusion"] if name != worst["class"]), worst["class"])
+        other = next(
+            (name for name in worst["confusion"] if name != worst["class"]), worst["class"]
+        )
         yield (
             f"Add pictures of {worst['class']}, the weakest class ({worst['recall']:.0%} found)."
             f" It is most often taken for {other}."

@@ -14,12 +14,12 @@ from mdajax.reporting.grids import is_png_of, png_of
 
 
 def heat_map_paths(files: Sequence[str], folder: Path, data: Paths, force: bool) -> dict[str, Path]:
-    """A place for each file's map, as it lies below the folder that all share, once that is safe."""
+    """A safe place for each file's map, laid out as the files are below their common folder."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Give --explain a folder.")
     check_place(folder, "--explain", data)
     whole = {file: Path(os.path.abspath(file)) for file in files}  # noqa: PTH100  (keeps links)
-    root = os.path.commonpath([path.parent for path in whole.values()] or [""])
+    root = os.path.commonpath([path.parent for path in whole.values()] or [Path()])
     paths = {file: folder / f"{path.relative_to(root)}.png" for file, path in whole.items()}
     for parent in {path.parent for path in paths.values()}:
         check_place(parent, "--explain", data)

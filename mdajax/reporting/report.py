@@ -16,7 +16,7 @@ from mdajax.config.experiment import Experiment
 from mdajax.data.dataset import Examples
 from mdajax.errors import UserError
 from mdajax.evaluation.audit import Doubt
-from mdajax.evaluation.scores import Answers, headline
+from mdajax.evaluation.scores import Answers, evaluated_images, headline
 from mdajax.inference.saved_model import SavedModel
 from mdajax.reporting.advice import advice
 from mdajax.reporting.grids import encode
@@ -85,6 +85,22 @@ def report_of(
     )
 
 
+def evaluation_report(
+    model: SavedModel, figures: Mapping[str, Any], answers: Answers, model_name: str, data: str
+) -> Report:
+    return Report(
+        title=f"{model.architecture} on {Path(data).absolute().name}",
+        headline=headline(figures, evaluated_images(figures)),
+        facts={"Model": model_name, "Data": data},
+        notices=figures["notices"],
+        result=figures,
+        class_names=model.class_names,
+        data_folder=str(Path(data).expanduser()),
+        answers=answers,
+        model=model,
+    )
+
+
 def render(report: Report) -> bytes:
     """The page. Every name on it is escaped."""
     pairs, by_class = report.answers.pairs, report.result["by_class"]
@@ -125,7 +141,9 @@ def _charts(report: Report) -> dict[str, Any]:
         found["curves"] = charts.curves(training.metrics, heads, training.watched_split)
         found["other_curves"] = charts.other_curves(training.metrics, heads)
     if count > _MAX_CLASSES_IN_MATRIX:
-        found["confusion_map"] = charts.confusion_map(answers.examples.labels, answers.classes, count)
+        found["confusion_map"] = charts.confusion_map(
+            answers.examples.labels, answers.classes, count
+        )
     return found
 
 

@@ -1,6 +1,5 @@
 """Turns a config into the objects of one experiment."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from functools import partial
@@ -17,25 +16,23 @@ from mdajax.config.experiment import RUN_FORMAT, Experiment
 from mdajax.config.fields import changed, options_of
 from mdajax.config.parts import BETAS, LOSSES, OPTIMIZERS, SCHEDULES
 from mdajax.data.arrays import with_copies_grouped
+from mdajax.data.crops import CropSpec
 from mdajax.data.dataset import Dataset
-from mdajax.data.imagenet import are_imagenets
 from mdajax.data.sources import READERS, load_dataset
 from mdajax.data.splits import hold_out
 from mdajax.data.streams import centre_crops
-from mdajax.errors import UserError
-from mdajax.models.networks import MultiHead, Normalization, Variables, stage_names
 from mdajax.inference.pretrained import starting_variables
-from mdajax.data.crops import CropSpec
-from mdajax.runs.framing import crops_of
-from mdajax.runs.start import with_start
+from mdajax.models.networks import MultiHead, Normalization, Variables, stage_names
 from mdajax.registry import Registry, parameters
 from mdajax.runs import format1, plan
+from mdajax.runs.framing import crops_of
+from mdajax.runs.start import with_start
 from mdajax.shards import Shards
 from mdajax.training import devices, optimizers
 from mdajax.training.recipe import Recipe
 from mdajax.training.steps import with_metrics
 
-_DEFAULT_VALIDATION_SHARE = 0.2
+DEFAULT_VALIDATION_SHARE = 0.2
 _MEASURED_PIXELS = 2**20
 
 
@@ -103,10 +100,10 @@ def _with_validation(config: ConfigDict, dataset: Dataset, format_version: int) 
     if READERS.is_users(config.data.name) and config.data.groups != "identical":
         dataset = with_copies_grouped(dataset)
     if is_probe and not share:
-        hold_out(dataset, _DEFAULT_VALIDATION_SHARE, 0)  # It refuses data with nothing to measure.
+        hold_out(dataset, DEFAULT_VALIDATION_SHARE, 0)  # It refuses data with nothing to measure.
         return dataset
     split = format1.hold_out if format_version == 1 else hold_out
-    return split(dataset, share or _DEFAULT_VALIDATION_SHARE, config.data.split_seed)
+    return split(dataset, share or DEFAULT_VALIDATION_SHARE, config.data.split_seed)
 
 
 def _recipe(config: ConfigDict, dataset: Dataset, crop: CropSpec, pretrained: Variables) -> Recipe:
@@ -153,7 +150,9 @@ def _measured(config: ConfigDict, dataset: Dataset, crop: CropSpec) -> Variables
     return from_images((images - dataset.mean) / dataset.std)
 
 
-def _optimizer(config: ConfigDict, rate: optax.Schedule, classifier_factor: float) -> optax.GradientTransformation:
+def _optimizer(
+    config: ConfigDict, rate: optax.Schedule, classifier_factor: float
+) -> optax.GradientTransformation:
     settings, is_norm = config.optimizer, plan.backbone_of(config).is_norm
     mask = optimizers.mask(lambda path: settings.decay_batch_norm or not is_norm(path))
     known = {**settings, "learning_rate": rate, "decay_mask": mask}

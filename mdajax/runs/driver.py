@@ -11,13 +11,13 @@ from ml_collections import ConfigDict
 
 from mdajax.config.experiment import CROSS_VALIDATION, RUN_FORMAT, Experiment
 from mdajax.evaluation.accuracy import Evaluator, Predictions, evaluator
+from mdajax.models.networks import Variables
 from mdajax.outputs import CHECKPOINT_FOLDER
 from mdajax.reporting.messages import introduction, say, summary
 from mdajax.reporting.monitor import Callback, Monitor
 from mdajax.runs import folder as run_folder
 from mdajax.runs import format1, results
 from mdajax.runs.build import build_experiment
-from mdajax.models.networks import Variables
 from mdajax.runs.features import Probed, known_classifier, probe_start, with_classifier
 from mdajax.runs.placement import check_platform, placed_recipe
 from mdajax.runs.selection import mean_accuracies, selection_trials
@@ -120,7 +120,9 @@ def _train(
     shapes = crop.size, config.batch_size, len(examples) // config.batch_size
     kept = cache.cached_steps(recipe, start.state, *shapes, config.model.cached_views)
     if 0 < kept < config.steps:
-        recipe, batches = cache.from_cache(recipe, start.state, batches_of(range(kept)), kept, steps)
+        recipe, batches = cache.from_cache(
+            recipe, start.state, batches_of(range(kept)), kept, steps
+        )
     saves = config.checkpoint_every_steps, config.checkpoint_every_seconds
     cadence = Cadence(config.steps, config.eval_every_steps, *saves)
 

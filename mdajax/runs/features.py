@@ -56,7 +56,11 @@ def probe_features(
     experiment: Experiment, features: np.ndarray, prior: Linear | None = None
 ) -> Probed:
     """The probe of these features of the training images."""
-    config, train, classes = experiment.config, experiment.dataset.train, experiment.recipe.num_classes
+    config, train, classes = (
+        experiment.config,
+        experiment.dataset.train,
+        experiment.recipe.num_classes,
+    )
     folds = assign_folds(train, config.probe.folds, config.data.split_seed)
     problem = Problem(features, train.labels, folds, classes, config.data.balance, prior)
     if prior is not None and experiment.is_known(train).any():

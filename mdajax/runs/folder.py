@@ -13,7 +13,7 @@ import filelock
 from ml_collections import ConfigDict
 
 from mdajax import outputs
-from mdajax.config.experiment import RUN_FORMAT, Experiment
+from mdajax.config.experiment import Experiment
 from mdajax.console import say
 from mdajax.errors import UserError
 from mdajax.files import write_json

@@ -121,7 +121,8 @@ def _weights(config: ConfigDict) -> dict[str, Any]:
     if source == "auto" and not dot and not timm.named(name):
         find_backbone(name)
         raise UserError(
-            f"{name} has no pretrained weights. Set --config.model.pretrained= to train from scratch."
+            f"{name} has no pretrained weights. Set --config.model.pretrained= to train from"
+            " scratch."
         )
     source = hub_name(config.model.name) if source == "auto" else source
     return {"model.name": name, "model.pretrained": source}

@@ -15,11 +15,15 @@ from mdajax.inference.saved_model import SavedModel
 def with_start(
     config: ConfigDict, dataset: Dataset
 ) -> tuple[ConfigDict, Dataset, SavedModel | None]:
-    """The config with the weights' architecture, the data with their statistics, and the weights."""
+    """The config with the weights' architecture, the data with their statistics, and them."""
     if not (source := config.model.pretrained):
         return config, dataset, None
     start, notices = load_pretrained(source), list(dataset.notices)
-    if config.model.name not in (start.architecture, SETTINGS["model.name"].default, DEFAULT_PRETRAINED):
+    if config.model.name not in (
+        start.architecture,
+        SETTINGS["model.name"].default,
+        DEFAULT_PRETRAINED,
+    ):
         notices += [f"{source} holds a {start.architecture}, which replaces {config.model.name}."]
     if is_restricted(start.licence):
         notices += [

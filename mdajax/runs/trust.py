@@ -78,7 +78,9 @@ def inspected(
     parts = {"train": Unseen(train, probe.held_out_logits, distances)}
     for split in seen.keys() - {CROSS_VALIDATION}:
         distances = familiarity.distances(prototypes, seen[split].features[:, head])
-        parts[split] = Unseen(splits[split], seen[split].logits[:, head] / model.temperature, distances)
+        parts[split] = Unseen(
+            splits[split], seen[split].logits[:, head] / model.temperature, distances
+        )
 
     # Trained features lie closer together on training images than on any new ones.
     unseen = [parts[s].distances for s in parts if s == "validation"]

@@ -15,10 +15,10 @@ from mdajax.config.files import load_config
 from mdajax.data.dataset import Dataset
 from mdajax.errors import UserError, unknown_name
 from mdajax.outputs import RESULT_FILE
-from mdajax.runs.build import build_experiment, read_data
+from mdajax.runs.build import DEFAULT_VALIDATION_SHARE, build_experiment, read_data
 from mdajax.runs.folder import RUNS_FOLDER, find_folder_lazily, finished_result
 from mdajax.runs.identity import describe
-from mdajax.runs.plan import checked_config
+from mdajax.runs.plan import checked_config, is_probe_alone
 from mdajax.sweeps.papers import PAPER_PLANS
 from mdajax.sweeps.plans import Cell, Outcome, Plan
 from mdajax.sweeps.studies import FOR_ANY_CONFIG, STUDIES, grid
@@ -93,6 +93,17 @@ def plan_sweep(
     chosen, departures, is_shortened = [], set[str](), False
     settings = all_settings()
     job = partial(_job, workdir=workdir, datasets={})
+    # A probe alone would be cross-validated, and so measured on other images than the rest.
+    if base["probe.enabled"] and not (
+        base["data.validation_share"] or overrides.get("data.validation_share")
+    ):
+        alone = [
+            is_probe_alone(from_fields(_cell_fields(c, base, overrides, budget))) for c in cells
+        ]
+        overrides = {
+            **overrides,
+            **({} if all(alone) else {"data.validation_share": DEFAULT_VALIDATION_SHARE}),
+        }
     for cell in cells:
         fields = _cell_fields(cell, base, _unbuilt(plan, cell, overrides), budget)
         full = _cell_fields(cell, recipe, {}, 1.0)

@@ -1,4 +1,4 @@
-"""Keeping what a frozen trunk gives for a few views of each image, so that it sees each just once."""
+"""Keeping what a frozen trunk gives for a few views of each image, so that it sees each once."""
 
 import dataclasses
 import math
@@ -23,14 +23,19 @@ _DTYPE = jnp.bfloat16
 
 
 def cached_stages(recipe: Recipe) -> int:
-    """How many stages are frozen and shared, if they are most of the work and no view is learned."""
+    """How many stages are frozen and shared, if that is most of them and no view is learned."""
     count = min(len(recipe.frozen), recipe.model.shared_blocks + 1)
     is_learned = any(augmenter.period for augmenter in recipe.augmenters)
     return count if 2 * count > len(recipe.model.stages) and not is_learned else 0
 
 
 def cached_steps(
-    recipe: Recipe, state: TrainState, size: tuple[int, int], batch_size: int, epoch: int, draws: int
+    recipe: Recipe,
+    state: TrainState,
+    size: tuple[int, int],
+    batch_size: int,
+    epoch: int,
+    draws: int,
 ) -> int:
     """The steps whose views to keep: as many whole epochs as fit, up to `draws`."""
     if not (draws and cached_stages(recipe)):
@@ -80,7 +85,9 @@ def _fill(
     copies, kept = devices.copies_for(recipe.shards), list[np.ndarray]()
     placed = devices.replicate(state._replace(optimizer=(), average=None), copies)
     for step, batch in enumerate(progress_bar(batches, "Frozen trunk", count, leave=False)):
-        parts = devices.unreplicate(encode(placed, devices.replicate(np.int32(step), copies), batch))
+        parts = devices.unreplicate(
+            encode(placed, devices.replicate(np.int32(step), copies), batch)
+        )
         kept = kept or [np.empty((count, *part.shape), part.dtype) for part in parts]
         for whole, part in zip(kept, parts, strict=True):
             whole[step] = part

@@ -38,7 +38,7 @@ class Cadence:
 def train(
     recipe: Recipe,
     start: Snapshot,
-    batches: Iterator[Batch] | Iterator[Views],
+    batches: Iterator[Batch | Views],
     cadence: Cadence,
     *,
     on_step: OnStep,

@@ -1,4 +1,4 @@
-"""A linear classifier on fixed features: logistic regression, fitted exactly and cross-validated."""
+"""A probe: logistic regression on fixed features, fitted exactly and cross-validated."""
 
 import dataclasses
 import functools

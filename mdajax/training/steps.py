@@ -50,7 +50,9 @@ class _Pass(NamedTuple):
     metrics: Metrics
 
 
-def train_step(recipe: Recipe, state: TrainState, batch: Batch | Views) -> tuple[TrainState, Metrics]:
+def train_step(
+    recipe: Recipe, state: TrainState, batch: Batch | Views
+) -> tuple[TrainState, Metrics]:
     """Draws one view for each augmenter and trains every head on all of them."""
     _, model_key, _ = _step_keys(state)
     views, labels = batch if isinstance(batch, Views) else step_views(recipe, state, batch)
