@@ -1,57 +1,44 @@
-"""Compares ways to fine-tune at one budget, by two-fold cross-validation on a folder of photos.
+"""Compares the photo recipe with ways to train more of the network, on held-out photos.
 
-    python benchmarks/fine_tuning.py PHOTOS WORKDIR
+    python benchmarks/fine_tuning.py SET ... --workdir=DIR
 
-Each half of the photos trains a model that the other half tests. Finished runs are not repeated.
+Each SET has `train` and `val` folders of class folders. Finished runs are not repeated.
 """
 
 import argparse
 import contextlib
-import statistics
 import sys
 from pathlib import Path
 
+from timing import heading, row
+
 import mdajax
-from mdajax.data.imagenet import list_classes
 
 THREE = "trivial_augment,mixup,cutmix"
+LAST_BLOCK = {"model.frozen_blocks": 11, "model.shared_blocks": 11, "model.cached_views": 1}
 WAYS = {
-    "plain": {"method": "multi_da", "augmentations": "none"},
-    "trivial_augment": {"method": "multi_da", "augmentations": "trivial_augment"},
-    "baseline1": {"method": "baseline1", "augmentations": THREE},
-    "multi_da": {"method": "multi_da", "augmentations": THREE},
+    "probe": {},
+    "last_block": LAST_BLOCK | {"augmentations": "trivial_augment", "model.cached_views": 3},
+    "multi_da": LAST_BLOCK | {"augmentations": THREE},
+    "full": {"model.frozen_blocks": -1},
 }
 
 
-def link_fold(photos, folder, fold):
-    for name, own in list_classes(photos):
-        for i, path in enumerate(map(Path, own.images())):
-            link = folder / ("train", "test")[(i + fold) % 2] / name / f"{i}{path.suffix}"
-            link.parent.mkdir(parents=True, exist_ok=True)
-            with contextlib.suppress(FileExistsError):
-                link.symlink_to(path.resolve())
-    return folder
-
-
-def accuracy(args, way, fold):
+def figures(photos, way, workdir):
     config = mdajax.load_config("folder")
-    config.update(WAYS[way], seed=fold, epochs=args.epochs, eval_every_steps=0)
-    config.data.dir = str(link_fold(args.photos, args.workdir / f"fold{fold}", fold))
-    config.data.validation_share = 0.0  # So the first head is the one tested.
+    config.update_from_flattened_dict(WAYS[way] | {"data.dir": str(photos), "eval_every_steps": 0})
     with contextlib.redirect_stdout(sys.stderr):
-        return mdajax.train_and_evaluate(config, args.workdir / f"{way}{fold}")["accuracy"]
+        result = mdajax.train_and_evaluate(config, workdir / photos.name / way)
+    return f"{result['accuracy']:.1%}"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("photos", type=Path)
-    parser.add_argument("workdir", type=Path)
-    parser.add_argument("--epochs", type=float, default=20)
+    parser.add_argument("sets", type=Path, nargs="+")
+    parser.add_argument("--workdir", type=Path, required=True)
     parser.add_argument("--ways", nargs="+", default=list(WAYS), choices=list(WAYS))
     args = parser.parse_args()
+    mdajax.use_every_core()
+    heading("Way", *(photos.name for photos in args.sets))
     for way in args.ways:
-        folds = [accuracy(args, way, fold) for fold in (0, 1)]
-        print(
-            f"| {way} | {statistics.fmean(folds):.1%} | {folds[0]:.1%}, {folds[1]:.1%} |",
-            flush=True,
-        )
+        row(way, *(figures(photos, way, args.workdir) for photos in args.sets))

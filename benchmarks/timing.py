@@ -21,12 +21,12 @@ def seconds_per_call(function, least_seconds=0.3):
     return statistics.median(times)
 
 
-def time_process(*command, **environment):
+def time_process(*command, python=sys.executable, **environment):
     """The seconds and peak GiB of a Python command, from its start to its end."""
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
         process = subprocess.Popen(
-            [sys.executable, *command], stdout=log, stderr=log, env=os.environ | environment
+            [python, *command], stdout=log, stderr=log, env=os.environ | environment
         )
         _, status, usage = os.wait4(process.pid, 0)
         if status:

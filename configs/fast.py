@@ -11,7 +11,7 @@ def get_config() -> ConfigDict:
     config.model.name = "fastnet32_192"
     config.model.shared_blocks = 1
 
-    config.augmentations = "none"
+    config.augmentations = "auto"
     config.crop.padding = -1
     config.crop.alternate_flip = True
     config.label_smoothing = 0.2

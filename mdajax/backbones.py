@@ -20,7 +20,7 @@ Stages = Callable[..., Sequence[Stage]]
 
 _MAX_WRN_DEPTH, _MAX_WRN_WIDTH = 1000, 64
 _WRN = r"wrn([0-9]+)_([0-9]+)"
-_FASTNET = r"fastnet([1-9][0-9]{0,3}(?:_[1-9][0-9]{0,3}){1,5})"
+_FASTNET = r"fastnet([1-9][0-9]{0,3}(?:_[1-9][0-9]{0,3}){1,5})(_full)?"
 DEFAULT_PRETRAINED = "vit_small_patch14_dinov2"
 _EXAMPLES = "wrn28_2", "fastnet32_192", DEFAULT_PRETRAINED, "convnext_tiny"
 
@@ -95,7 +95,9 @@ def find_backbone(name: str, options: Mapping[str, Any] = {}) -> Backbone:
     if shape and architecture.family == "convnext":
         return Backbone(partial(convnext.convnext, **shape), min_side=32, tuning_rate=0.1)
     if match := re.fullmatch(_FASTNET, name):
-        stages = partial(fastnet.fastnet, widths=tuple(map(int, match[1].split("_"))))
+        stages = partial(
+            fastnet.fastnet, widths=tuple(map(int, match[1].split("_"))), overlapping=bool(match[2])
+        )
         return Backbone(stages, from_images=fastnet.whitening_variables)
     match = re.fullmatch(_WRN, name)
     if not match:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import json
 import os
 import subprocess
 import sys
@@ -12,22 +13,24 @@ import jax
 import numpy as np
 import PIL
 import pytest
+import safetensors.numpy
 from PIL import Image
 
-from mdajax.backbones import find_backbone
 from mdajax.config.fields import from_fields
 from mdajax.data.cifar import CIFAR10
 from mdajax.data.crops import CropSpec
 from mdajax.inference.saved_model import SavedModel
-from mdajax.models import pretrained
 from mdajax.models.layers import Classifier, Conv
 from mdajax.models.networks import MultiHead, Normalization
 from mdajax.models.resnets import Stem
+from tests.fixtures.made_up import made_up_weights
 
 DEVICES = 4
 #: Before version 13, Pillow rounded a blend down, so it can be this many levels below ours.
 BLEND_SLACK = int(int(PIL.__version__.split(".")[0]) < 13)
 ROOT = Path(__file__).parents[1]
+#: What timm gave, from `fixtures/record_timm.py`.
+TIMM = json.loads((ROOT / "tests/fixtures/timm.json").read_text())
 NORMALIZATION = Normalization((0.4, 0.5, 0.6), (0.2, 0.25, 0.3))
 
 
@@ -146,11 +149,15 @@ def random_model(architecture, class_names=("a", "b", "c"), size=(34, 38), **opt
     return dataclasses.replace(model, variables=jax.tree.map_with_path(draw, shapes))
 
 
-def pretrained_variables(source, name, num_classes):
-    backbone = find_backbone(name)
-    return pretrained.pretrained_variables(
-        source, name, backbone.stages(num_classes), backbone.checkpoints
-    )
+def write_checkpoint(folder, name="vit_small_patch14_dinov2", **about):
+    """Tiny made-up weights in the layout of timm's model of this name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    weights = made_up_weights(TIMM["made_up"][name]["shapes"])
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+    inputs = {"input_size": [3, 56, 56] if "patch14" in name else [3, 64, 64], **about}
+    description = {"model_args": {"num_heads": 2}, "pretrained_cfg": inputs}
+    (folder / "config.json").write_text(json.dumps(description))
+    return folder
 
 
 def need_nnx():

@@ -8,6 +8,7 @@ import pytest
 
 from mdajax import load_config, load_model, train_and_evaluate
 from mdajax.data.sources import load_dataset
+from mdajax.runs import format1
 from mdajax.runs.build import build_experiment
 from tests.support import ROOT
 
@@ -40,3 +41,11 @@ def test_a_photo_run_of_format_1_keeps_its_split_and_its_order(tmp_path):
     config.data.name, config.data.dir, config.data.validation_share = "folder", str(tmp_path), 0.1
     experiment = build_experiment(config, format_version=1)
     assert (experiment.dataset.fingerprint, experiment.order.balance) == ("4e32ccb17081804a", False)
+
+
+def test_a_shipped_recipe_goes_on_as_it_began():
+    config = load_config("folder")
+    config.data.image_size = 96
+    saved = {"model": {"name": "resnet18"}, "data": {"image_size": 96}}
+    begun = format1.as_begun(config, saved)
+    assert (begun.model.name, begun.probe.enabled, begun.data.image_size) == ("resnet18", False, 96)

@@ -23,6 +23,7 @@ from mdajax.registry import Registry, Setting, default_of, parameters
 from mdajax.shards import Shards
 
 MAX_AUGMENTATIONS = 16
+_EPOCHS_TO_OVERFIT = 50  # In fewer, more than shifts and flips only slows a run down.
 
 AUGMENTATIONS = Registry("augmentation")
 
@@ -44,6 +45,8 @@ def register_augmentation(
 
 def augmentation_names(config: ConfigDict) -> list[str]:
     """The names in `config.augmentations`, in order."""
+    if config.augmentations == "auto" and "auto" not in AUGMENTATIONS:
+        return ["randaugment" if config.epochs >= _EPOCHS_TO_OVERFIT else "none"]
     names = [name.strip() for name in config.augmentations.split(",")]
     if len([AUGMENTATIONS.find(name) for name in names]) > MAX_AUGMENTATIONS:
         raise UserError(f"augmentations may list at most {MAX_AUGMENTATIONS} names.")

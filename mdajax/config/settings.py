@@ -123,7 +123,8 @@ SETTINGS = {
     "augmentations": Setting(
         "randaugment,mixup,cutmix",
         "With commas, any of none, randaugment, mixup, cutmix, trivial_augment, autoaugment,"
-        " augmix, cutout, random_erasing, color_jitter and teachaugment.",
+        " augmix, cutout, random_erasing, color_jitter and teachaugment. Or auto: none, and"
+        " from 50 epochs randaugment.",
     ),
     "sources": Setting(
         "shared",

@@ -12,7 +12,7 @@ from scipy.cluster.vq import kmeans2
 from mdajax.data.splits import learnable
 
 #: The share of new photos of the model's own classes that it may call unfamiliar.
-FALSE_ALARMS = 0.03
+FALSE_ALARMS = 0.035
 _PHOTOS_A_PROTOTYPE, _MAX_PROTOTYPES, _MAX_CLUSTERED, _ITERATIONS = 10, 1024, 20_000, 5
 
 

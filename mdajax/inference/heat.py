@@ -14,7 +14,8 @@ from mdajax.cpu.kernels import with_fast_convolutions
 from mdajax.errors import UserError
 from mdajax.models.networks import Network, Variables, run_stages
 
-_GLOW, _SHADE = np.array([255, 64, 0]), 0.35
+_BLUR = (1.0, 2.0, 1.0), (2.0, 4.0, 2.0), (1.0, 2.0, 1.0)
+_GLOW, _SHADE = np.array([255, 80, 0]), 0.7
 
 
 def heat_mapper(network: Network, patch: int) -> Callable[[Variables, jax.Array, int], jax.Array]:
@@ -36,18 +37,21 @@ def heat_mapper(network: Network, patch: int) -> Callable[[Variables, jax.Array,
         else:
             raise UserError("This backbone's classifier reads no map, so it has no heat map.")
         logits = run_stages(network.stages, variables, places, last)
-        evidence = logits[:, label] - logits.mean(1)
+        evidence = (logits[:, label] - logits.mean(1)).reshape(*shape)
+        if x.ndim == 3:  # Tokens are noisier than a convolution's map.
+            padded = jnp.pad(evidence, 1, "edge")
+            evidence = jax.scipy.signal.convolve2d(padded, jnp.array(_BLUR), "valid")
         evidence = jnp.maximum(evidence - jnp.median(evidence), 0)
-        return (evidence / jnp.maximum(evidence.max(), 1e-12)).reshape(*shape)
+        return evidence / jnp.maximum(evidence.max(), 1e-12)
 
     return heat
 
 
 def overlaid(picture: Image.Image, heat: np.ndarray) -> Image.Image:
-    """The picture, darkened where the map is cold and glowing where it is hot."""
+    """The picture, in grey, and glowing where the map is hot."""
     resized = Image.fromarray(np.asarray(heat, np.float32)).resize(
         picture.size, Image.Resampling.BICUBIC
     )
     level = np.asarray(resized).clip(0, 1)[..., None]
-    shaded = np.asarray(picture) * (_SHADE + (1 - _SHADE) * np.sqrt(level))
-    return Image.fromarray(np.uint8(shaded + 0.55 * level * (_GLOW - shaded)))
+    shaded = _SHADE * np.asarray(picture.convert("L"))[..., None]
+    return Image.fromarray(np.uint8(shaded + 0.7 * level * (_GLOW - shaded)))

@@ -20,13 +20,17 @@ _PATCH, _EPSILON, _LOGIT_SCALE = 2, 5e-4, 1 / 9
 class Whitening(nn.Module):
     """Each 2x2 patch in uncorrelated coordinates, and their negatives, so that ReLU loses none."""
 
+    overlapping: bool = False
+
     @nn.compact
     def __call__(self, x: jax.Array, mode: Mode) -> jax.Array:
         values = 3 * _PATCH**2
         # Measured on the data and never trained, as running statistics are.
         basis = self.variable("batch_stats", "basis", jnp.eye, values).value
         bias = self.param("bias", nn.initializers.zeros, (2 * values,), jnp.float32)
-        y = jnp.concatenate(_corners(x), -1) @ jnp.hstack([basis, -basis]).astype(x.dtype)
+        shifts = slice(-1), slice(1, None)
+        corners = [x[:, i, j] for i in shifts for j in shifts] if self.overlapping else _corners(x)
+        y = jnp.concatenate(corners, -1) @ jnp.hstack([basis, -basis]).astype(x.dtype)
         return nn.relu(y + bias.astype(x.dtype))
 
 
@@ -76,7 +80,9 @@ def _corners(x: jax.Array) -> list[jax.Array]:
     return [pixel for row in jnp.unstack(cells, axis=2) for pixel in jnp.unstack(row, axis=3)]
 
 
-def fastnet(num_classes: int, *, widths: Sequence[int]) -> tuple[Stage, ...]:
-    """One group for each width."""
+def fastnet(
+    num_classes: int, *, widths: Sequence[int], overlapping: bool = False
+) -> tuple[Stage, ...]:
+    """One group for each width. `overlapping` patches keep the size, at four times the work."""
     groups = [partial(Group, width) for width in widths]
-    return Whitening, *groups, partial(MaxClassifier, num_classes)
+    return partial(Whitening, overlapping), *groups, partial(MaxClassifier, num_classes)

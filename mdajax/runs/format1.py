@@ -40,6 +40,18 @@ _RECIPES: dict[tuple[str, str], dict[str, Any]] = {
         "optimizer.classifier_factor": 3,
         "optimizer.family_rate": False,
     },
+    ("quickstart", "optimizer.classifier_factor"): {
+        "model.name": "wrn10_1",
+        "epochs": 6,
+        "batch_size": 16,
+        "shrink_batch": False,
+        "optimizer.name": "sgd",
+        "optimizer.schedule": "cosine",
+        "optimizer.learning_rate": 0.05,
+        "optimizer.classifier_factor": 1,
+        "optimizer.momentum": 0.9,
+        "optimizer.weight_decay": 5e-4,
+    },
 }
 
 
@@ -48,7 +60,7 @@ def as_begun(config: ConfigDict, saved: dict[str, Any]) -> ConfigDict:
     fields, before = to_fields(config), to_fields(saved)
     for (name, mark), old in _RECIPES.items():
         today = to_fields(load_config(name))
-        if fields[mark] == today[mark]:
+        if fields[mark] == today[mark] != before.get(mark):
             is_todays = {k for k in old if fields[k] == today[k] != before.get(k)}
             return changed(config, {k: old[k] for k in is_todays})
     return config

@@ -6,7 +6,7 @@ from scipy.stats import binomtest
 from mdajax.data.crops import CropSpec
 from mdajax.data.dataset import Examples
 from mdajax.evaluation.accuracy import evaluator
-from mdajax.evaluation.scores import accuracy_interval, headline, scores
+from mdajax.evaluation.scores import Answers, accuracy_interval, headline, scores
 from tests.support import coloured_images, tiny_model
 
 
@@ -27,7 +27,19 @@ def test_every_example_counts_once_for_every_head(batch_size):
 
 
 def scored(labels, answers, groups=None):
-    return scores(Examples(np.array(labels), np.array(labels), groups), np.array(answers), "abc")
+    examples = Examples(np.array(labels), np.array(labels), groups)
+    return scores(Answers(examples, np.array(answers), np.full(len(labels), 0.75)), "abc")
+
+
+def test_precision_recall_and_calibration_by_hand():
+    result = scored([0, 0, 0, 1], [0, 1, 1, 1])
+    assert [(c["precision"], c["recall"]) for c in result["by_class"]] == [
+        (1, 1 / 3),
+        (1 / 3, 1),
+        (None, None),
+    ]
+    assert result["by_class"][0]["confusion"] == {"b": 2, "a": 1}
+    assert result["calibration_error"] == 0.25
 
 
 def test_a_constant_answer_gets_chance_and_absent_classes_are_named():

@@ -7,7 +7,8 @@ import pytest
 
 from mdajax import UserError, export_model
 from mdajax.inference import export
-from tests.support import need_nnx, random_model
+from mdajax.inference.pretrained import load_pretrained
+from tests.support import need_nnx, random_model, write_checkpoint
 
 NAMES = "café", 'say "hi"', "猫"
 OTHERS = "resnet32 densenet40 resnext29_2x32d preact_resnet18 resnet18 resnet50 resnet_rs50"
@@ -49,6 +50,18 @@ def test_reloaded_stablehlo_gives_the_logits_at_any_batch_size(name, tmp_path):
     reloaded = jax.export.deserialize(bytearray((tmp_path / "m").read_bytes()))
     assert_same_logits(reloaded.call, model)
     assert json.loads(reloaded.fun_name)["class_names"] == list(NAMES)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["vit_small_patch14_reg4_dinov2", "convnext_tiny", "convnextv2_atto"]
+)
+@pytest.mark.parametrize("file_format", ["onnx", "stablehlo"])
+def test_calibrated_transformers_and_convnexts_export(name, file_format, tmp_path):
+    need_nnx()
+    start = load_pretrained(str(write_checkpoint(tmp_path, name)))
+    model = random_model(start.architecture, size=(45, 72), options=start.options, temperature=0.5)
+    assert export_model(model, tmp_path / "m", file_format) < 1e-4
 
 
 def test_a_form_that_computes_something_else_is_not_written(tmp_path, monkeypatch):

@@ -1,19 +1,22 @@
 import csv
 import io
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
+from mdajax import UserError
 from mdajax.cli.commands import main
 from mdajax.data.folders import load_folder
 from mdajax.data.streams import centre_crops
 from mdajax.inference.prediction import Prediction, write_csv
 from mdajax.inference.saved_model import save_model
-from tests.support import folder_state, random_model, write_photos
+from tests.support import folder_state, landscape, random_model, write_photos
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +49,8 @@ def test_bad_files_are_named_and_the_rest_is_written(command, tmp_path, capsys):
     errors = capsys.readouterr().err
     assert all(text in errors for text in ["broken.jpg", "pipe.png", "missing.jpg", "3 of 6"])
     rows = list(csv.DictReader(output.read_text(errors="surrogateescape").splitlines()))
-    assert [list(row) for row in rows] == [["path", "class", "probability"]] * 6
+    assert [list(row) for row in rows] == [["path", "class", "probability", "unfamiliar"]] * 6
+    assert {row["unfamiliar"] for row in rows} == {""}  # This model cannot tell.
     assert all(os.path.lexists(row["path"]) for row in rows)
     assert folder_state(photos) == before
 
@@ -85,7 +89,7 @@ def test_names_stay_text_in_a_spreadsheet():
 @given(st.text('=+-@\r\n\t;, "a1', min_size=1))
 def test_no_name_splits_a_row_or_starts_a_formula(name):
     write_csv([Prediction(name, (name,), (1,))], file := io.StringIO())
-    _, (path, label, _) = csv.reader(io.StringIO(file.getvalue(), newline=""))
+    _, (path, label, _, _) = csv.reader(io.StringIO(file.getvalue(), newline=""))
     assert path in (name, "./" + name)
     assert label in (name, "'" + name)
     assert not any(cell.lstrip().startswith(("=", "@")) for cell in (path, label))
@@ -97,3 +101,40 @@ def test_only_its_own_table_is_replaced_unless_forced(command, tmp_path):
     arguments = [*command, str(write_photos(tmp_path / "photos", {"a": 1})), f"--output={notes}"]
     assert (main(arguments), notes.read_text()) == (2, "path,class\n")
     assert (main([*arguments, "--force"]), main(arguments)) == (0, 0)
+
+
+def test_every_form_of_a_picture_gives_the_same(model, tmp_path):
+    (picture := landscape(0)).save(path := tmp_path / "a.png")
+    (exif := Image.Exif())[0x112] = 6
+    picture.transpose(Image.Transpose.ROTATE_90).save(turned := tmp_path / "b.png", exif=exif)
+    forms = [str(path), path.read_bytes(), picture, np.asarray(picture), Image.open(turned)]
+    expected = model.features(path)
+    for form in forms:
+        np.testing.assert_allclose(model.features(form), expected, atol=1e-5)
+    np.testing.assert_allclose(model.features(forms), expected.repeat(5, 0), atol=1e-5)
+    grey = np.asarray(picture.convert("L"))
+    assert (
+        len(
+            {p.probabilities for x in (grey, grey[..., None], grey[None]) for p in model.predict(x)}
+        )
+        == 1
+    )
+    assert model.features([]).shape == (0, expected.shape[1])
+
+    path, classes, _, error = model.predict([b"<html>", picture])[0]
+    assert (path, classes, error) == ("", (), "not an image in a known format")
+    for wrong, cause in (np.zeros((8, 8, 3)), "float64"), ([None], "NoneType"), (b"", "Picture 0"):
+        with pytest.raises(UserError, match=cause):
+            model.features(wrong)
+
+
+def test_threads_share_a_model_and_no_batch_size_compiles_anew(model, caplog):
+    images = np.random.RandomState(0).randint(0, 256, (300, 34, 38, 3), np.uint8)
+    expected = model.features(images)
+    model.predict(images[0])
+    with jax.log_compiles(), ThreadPoolExecutor(4) as pool:
+        model.predict(images[:7])
+        found = list(pool.map(lambda count: model.features(images[:count]), (1, 2, 5, 299)))
+    assert "Compiling" not in caplog.text
+    for own in found:
+        np.testing.assert_allclose(own, expected[: len(own)], atol=1e-5)

@@ -4,14 +4,11 @@ import numpy as np
 import pytest
 
 from mdajax.data.dataset import Examples
-from mdajax.reporting.report import Report, render
+from mdajax.evaluation.audit import Doubt
+from mdajax.evaluation.scores import Answers, scores
+from mdajax.reporting.report import Report, Training, render
 
 RESULT = {
-    "accuracy": 0.5,
-    "accuracy_interval": [0.4, 0.6],
-    "balanced_accuracy": 0.5,
-    "ensemble_accuracy": 0.5,
-    "examples_evaluated": 4,
     "split": "test",
     "head": 0,
     "head_chosen_by": "config",
@@ -22,20 +19,19 @@ RESULT = {
 
 def page(class_names, labels, answers, steps=3):
     rows = [{"step": s, "head_losses": [1 / s, 2], "beta": [0, 1]} for s in range(1, steps)]
+    examples = Examples(np.zeros((len(labels), 8, 8, 3), np.uint8), np.array(labels))
+    given = Answers(examples, np.array(answers), np.linspace(0.5, 1, len(labels)))
     report = Report(
         title=class_names[0],
         headline=class_names[:2],
         facts={"Data": class_names[0]},
         notices=class_names[:1],
-        result=RESULT,
-        metrics=[*rows, {"step": steps, "head_accuracies": [0.5, 0.25]}],
-        watched_split="test",
-        views_png=b"",
+        result=RESULT | scores(given, class_names),
+        training=Training([*rows, {"step": steps, "head_accuracies": [0.5, 0.25]}], "test", b""),
+        doubts=[Doubt(examples, 0, 1, class_names[0])],
         class_names=class_names,
         data_folder="",
-        examples=Examples(np.zeros((len(labels), 8, 8, 3), np.uint8), np.array(labels)),
-        answers=np.array(answers),
-        confidences=np.linspace(0.5, 1, len(labels)),
+        answers=given,
     )
     return render(report).decode()
 
@@ -45,7 +41,8 @@ def test_the_tables_and_mistakes_are_right():
     matrix = re.search(r'id="confusion">(.*?)</table>', html, re.DOTALL)[1]
     assert re.findall(r">(\d*)</td>", matrix) == ["1", "", "2", "1", "1", "", "", "", ""]
     assert re.findall(r">(\d of \d)<", html) == ["1 of 3", "1 of 2"]
-    assert re.findall(r"<small>Image (\d)", html) == ["4", "2", "1"]
+    assert re.findall(r"<small>Image (\d)", html) == ["0", "4", "2", "1"]
+    assert "Add pictures of ant" in html
 
 
 @pytest.mark.parametrize("count", [2, 1000])

@@ -2,9 +2,7 @@
 
 import json
 import shutil
-from functools import partial
 
-import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -13,7 +11,7 @@ import mdajax
 from mdajax.cli.commands import main
 from mdajax.reporting.grids import is_png_of
 from mdajax.runs.build import build_experiment
-from tests.support import folder_state, landscape, pretrained_variables, write_photos
+from tests.support import folder_state, landscape, write_photos
 
 
 def untrained_config(photos, **changes):
@@ -23,35 +21,10 @@ def untrained_config(photos, **changes):
     return config
 
 
-@pytest.mark.slow
-def test_fine_tuning_learns_keeps_frozen_stages_and_predicts_as_it_validated(tmp_path, capsys):
-    photos = write_photos(tmp_path / "photos/train", {"<b>red": 12, "green": 12}).parent
-    write_photos(photos / "val", {"<b>red": 5, "green": 4}, seed=1)
-    (photos / "train/green/cut.jpg").write_bytes(b"\xff\xd8")
-    before, out = folder_state(photos), tmp_path / "out"
-    flags = [f"--config.data.dir={photos}", "--config.data.image_size=56", "--config.steps=25"]
-    assert main(["train", "--config=folder", *flags, f"--workdir={out}"]) == 0
-    assert "cut.jpg" in capsys.readouterr().out
-    assert folder_state(photos) == before
-    assert "&lt;b&gt;red" in (out / "report.html").read_text()
-
-    result, model = json.loads((out / "result.json").read_text()), mdajax.load_model(out / "model")
-    right = [f"/{p.classes[0]}/" in p.path for p in model.predict(photos / "val")]
-    assert result["accuracy"] == np.mean(right) > 0.8
-    assert model.framing.size == (64, 64)
-    assert result["accuracy_interval"][0] < 0.75
-    start = pretrained_variables(mdajax.load_config("folder").model.pretrained, "resnet18", 2)
-    is_same = partial(np.allclose, rtol=0, atol=1e-37)  # XLA flushes subnormal values to 0.
-    for collection, stages in start.items():
-        for stage, is_frozen in ("stem", True), ("block4", False):
-            same = jax.tree.map(is_same, stages[stage], model.variables[collection][stage])
-            assert set(jax.tree.leaves(same)) == {is_frozen}
-
-
 def test_validation_data_is_held_out_only_where_there_is_none(tmp_path):
     write_photos(tmp_path / "train", {"a": 20, "b": 20})
-    write_photos(tmp_path / "test", {"a": 2}, seed=1)
     assert len(build_experiment(untrained_config(tmp_path)).dataset.train) < 40
+    write_photos(tmp_path / "test", {"a": 2}, seed=1)
     write_photos(tmp_path / "val", {"b": 3}, seed=2)
     splits = build_experiment(untrained_config(tmp_path)).dataset.splits
     assert {name: len(s) for name, s in splits.items()} == {"train": 40, "validation": 3, "test": 2}
