@@ -43,7 +43,6 @@ METHODS = {
     "baseline1": {"method": "baseline1"},
     "multi_da": {},
     "no_mutual_loss": {"beta.schedule": "fixed", "beta.value": 0.0},
-    "teachaugment": {"augmentations": "teachaugment"},
 }
 FOR_BOTH = {
     "five_views": {"augmentations": "randaugment,mixup,cutmix,trivial_augment,cutout"},
@@ -130,10 +129,13 @@ def train(workdir, job):
     return accuracy
 
 
+def jobs_of(stage, variants, seeds):
+    return [(f"{stage}/{n}/{s}", v | {"seed": s}) for s in seeds for n, v in variants.items()]
+
+
 def validate(run, stage, variants, seeds):
     """Each variant's validation accuracy, over heads and seeds."""
-    jobs = [(f"{stage}/{n}/{s}", v | {"seed": s}) for s in seeds for n, v in variants.items()]
-    means = np.reshape(list(run(jobs)), (len(seeds), -1)).mean(0)
+    means = np.reshape(list(run(jobs_of(stage, variants, seeds))), (len(seeds), -1)).mean(0)
     return dict(zip(variants, means.tolist(), strict=True))
 
 
@@ -175,7 +177,9 @@ def study(run, workdir):
         rows[f"{method}_tuned"], levers[method] = tune_levers(run, method, tuned[method])
     choices = {"rows": rows, "rates": rates, "levers": levers}
     (workdir / "choices.json").write_text(json.dumps(choices, indent=1))
-    validate(run, "final", rows, SEEDS)
+    # TeachAugment's own network costs many times this classifier, so it gets one run.
+    learned = tuned[single] | {"augmentations": "teachaugment", "seed": SEEDS[0]}
+    list(run([(f"final/teachaugment/{SEEDS[0]}", learned), *jobs_of("final", rows, SEEDS)]))
 
 
 def main():

@@ -23,7 +23,7 @@ from mdajax.registry import Registry, Setting, default_of, parameters
 from mdajax.shards import Shards
 
 MAX_AUGMENTATIONS = 16
-_EPOCHS_TO_OVERFIT = 50  # In fewer, more than shifts and flips only slows a run down.
+_EPOCHS_TO_OVERFIT = 30  # In fewer, more than shifts and flips only slows a run down.
 
 AUGMENTATIONS = Registry("augmentation")
 

@@ -124,7 +124,7 @@ SETTINGS = {
         "randaugment,mixup,cutmix",
         "With commas, any of none, randaugment, mixup, cutmix, trivial_augment, autoaugment,"
         " augmix, cutout, random_erasing, color_jitter and teachaugment. Or auto: none, and"
-        " from 50 epochs randaugment.",
+        " from 30 epochs randaugment.",
     ),
     "sources": Setting(
         "shared",
