@@ -7,6 +7,8 @@ from hypothesis import settings
 
 from tests.support import DEVICES, write_cifar
 
+collect_ignore = ["fixtures"]
+
 os.environ["NO_GCE_CHECK"] = "true"  # Google's libraries must not look for a cloud.
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 

@@ -64,7 +64,7 @@ def class_key(name: str) -> str:
 
 def guessed_splits(root: Folder, splits: Mapping[str, Classes]) -> list[str]:
     """Notices of the folders that were taken for a split which their names do not say."""
-    places = {split: Path(classes[0][1].path) for split, classes in splits.items()}
+    places = {split: Path(classes[0][1].path) for split, classes in splits.items() if classes}
     return [
         f"Took {place.parent} for the {split} data, as it holds the same classes."
         for split, place in places.items()

@@ -33,7 +33,7 @@ def _leave_this_process_alone(monkeypatch, tmp_path):
         ("--config.optimizer.learning_rate=inf", "optimizer.learning_rate"),
         ("--config.batch_size=big", "batch_size must be a whole number"),
         ("--config.loss.name=multi", "Did you mean 'multi_da'"),
-        ("--config.model.pretrained=resnet18", "from scratch"),
+        ("--config.model.pretrained=auto", "from scratch"),
         ("--config.batch_size=104", "more than the 100 training examples"),
         ("--config.steps=0 --config.epochs=0.1", "gives 0 steps"),
         ("--config.micro_batches=3", "multiple of micro_batches=3"),

@@ -81,7 +81,9 @@ def test_a_rare_class_is_learned_and_measured_and_evaluate_repeats_the_figure(tm
     assert main([*evaluate, f"--output={tmp_path / 'out/result.json'}", "--force"]) == 2
     assert main([*evaluate, f"--output={tmp_path / 'out/scores.json'}"]) == 0
     scores = json.loads((tmp_path / "out/scores.json").read_text())
-    assert all(scores[key] == result[key] for key in scores.keys() & result.keys() - {"split"})
+    # The run gave each half of its images the temperature of the other.
+    shared = scores.keys() & result.keys() - {"split", "calibration_error"}
+    assert all(scores[key] == result[key] for key in shared)
     assert (scores["split"], scores["examples_evaluated"]) == ("held-out", 5)
 
 

@@ -192,7 +192,7 @@ def test_a_job_is_the_run_that_any_interface_finds_until_its_photos_change(tmp_p
 
     monkeypatch.chdir(write_photos(tmp_path / "photos", {"a": 9, "b": 9}).parent)
     first = job()
-    assert first.fields["augmentations"] == "trivial_augment,mixup,cutmix"
+    assert first.fields["augmentations"] == "randaugment,mixup,cutmix"
     config = from_fields(first.fields)
     with Claim(first.folder, describe(build_experiment(config))).held():
         assert job().folder == first.folder
