@@ -21,7 +21,7 @@ import mdajax
 
 KINDS = {
     "32 x 32 PNG": ("quickstart", {"augmentations": "none"}),
-    "192 x 256 JPEG": ("folder", {}),
+    "192 x 256 JPEG": ("folder", {"model.name": "resnet18", "steps": 100, "probe.enabled": False}),
 }
 
 

@@ -153,19 +153,22 @@ def tune_rates(run):
 
 
 def tune_levers(run, method, settings):
-    """Tries each lever alone, and then all that helped together, at equal compute."""
+    """Tries each lever alone, and then all that helped together, at equal compute.
+
+    Only those that keep up on the first seed get the second.
+    """
     levers = {"plain": {}, **LEVERS[method]}
     variants = {name: at_equal_compute(settings | own) for name, own in levers.items()}
-    scores = validate(run, f"levers/{method}", variants, TUNING_SEEDS)
-    helpful = sorted(
-        (n for n in levers if scores[n] > scores["plain"] + LEAST_GAIN), key=scores.get
-    )
+    first = validate(run, f"levers/{method}", variants, TUNING_SEEDS[:1])
+    close = {n: own for n, own in variants.items() if first[n] > first["plain"] - LEAST_GAIN}
+    scores = validate(run, f"levers/{method}", close, TUNING_SEEDS)
+    helpful = sorted((n for n in close if scores[n] > scores["plain"] + LEAST_GAIN), key=scores.get)
     if len(helpful) > 1:
         together = {field: value for name in helpful for field, value in levers[name].items()}
         combined = {"together": at_equal_compute(settings | together)}
         scores |= validate(run, f"levers/{method}", combined, TUNING_SEEDS)
         variants |= combined
-    return variants[max(scores, key=scores.get)], scores
+    return variants[max(scores, key=scores.get)], {"one seed": first, "two seeds": scores}
 
 
 def study(run, workdir):
