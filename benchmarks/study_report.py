@@ -1,6 +1,6 @@
 """The table and the figure of `study.py`.
 
-    python benchmarks/study_report.py runs/study PICTURE.png
+python benchmarks/study_report.py runs/study PICTURE.png
 """
 
 import json
@@ -63,9 +63,18 @@ if __name__ == "__main__":
     for name, own in found.items():
         epochs = rows[name]["epochs"]
         compute = epochs * cost(rows[name]) / (EPOCHS * cost(BASE))
-        row(NAMES[name], f"{epochs:.0f}", f"{compute:.2f}", f"{own.mean():.1f} ± {own.std(ddof=1):.1f}")
+        row(
+            NAMES[name],
+            f"{epochs:.0f}",
+            f"{compute:.2f}",
+            f"{own.mean():.1f} ± {own.std(ddof=1):.1f}",
+        )
     heading("At", "Difference", "Points (95% interval)")
     for budget, pairs in PAIRS.items():
         for first, second in (pair for pair in pairs if pair[1] in found):
-            row(budget, f"{NAMES[first]} less {NAMES[second]}", difference(found[first], found[second]))
+            row(
+                budget,
+                f"{NAMES[first]} less {NAMES[second]}",
+                difference(found[first], found[second]),
+            )
     draw(found, sys.argv[2])

@@ -37,6 +37,7 @@ class Backbone:
         stride: evaluation rounds the side of a larger picture down to a multiple of this.
         min_side: of an image that it can take.
         tuning_rate: the rate that suits fine-tuning it, over the one that suits a ResNet.
+        takes_probe: whether its logits are those of a layer named `linear`, with a bias.
         is_norm: from a parameter's path, whether `optimizer.decay_batch_norm` governs its decay.
         from_images: gives the variables that start from standardised training images.
     """
@@ -45,6 +46,7 @@ class Backbone:
     stride: int = 32
     min_side: int = 1
     tuning_rate: float = 1.0
+    takes_probe: bool = True
     is_norm: Callable[[tuple[Any, ...]], bool] = _is_norm
     from_images: Callable[[np.ndarray], Variables] | None = None
 
@@ -88,7 +90,8 @@ def find_backbone(name: str, options: Mapping[str, Any] = {}) -> Backbone:
     """The backbone called `name`."""
     if name in BACKBONES:
         value = BACKBONES[name].value
-        return value if isinstance(value, Backbone) else Backbone(partial(value, **options))
+        is_ours = isinstance(value, Backbone)
+        return value if is_ours else Backbone(partial(value, **options), takes_probe=False)
     architecture = timm.named(name) or timm.Architecture(name)
     if (shape := architecture.options | dict(options)) and architecture.family == "vit":
         return Backbone(partial(vit.vit, **shape), shape["patch"], shape["patch"], tuning_rate=0.02)
@@ -98,7 +101,7 @@ def find_backbone(name: str, options: Mapping[str, Any] = {}) -> Backbone:
         stages = partial(
             fastnet.fastnet, widths=tuple(map(int, match[1].split("_"))), overlapping=bool(match[2])
         )
-        return Backbone(stages, from_images=fastnet.whitening_variables)
+        return Backbone(stages, takes_probe=False, from_images=fastnet.whitening_variables)
     match = re.fullmatch(_WRN, name)
     if not match:
         raise unknown_name("model.name", name, [*_EXAMPLES, *BACKBONES])

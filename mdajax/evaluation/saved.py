@@ -23,7 +23,7 @@ from mdajax.errors import UserError
 from mdajax.evaluation.accuracy import evaluator
 from mdajax.evaluation.corruptions import ALL_19, corruption_scores
 from mdajax.evaluation.scores import Answers, scores
-from mdajax.inference.saved_model import SavedModel
+from mdajax.inference.saved_model import SavedModel, batch_per_device
 from mdajax.training import devices
 
 
@@ -92,7 +92,7 @@ def evaluate_corruptions(model: SavedModel, data: str, *, image_size: int = 0) -
 
 
 def _classifier(model: SavedModel) -> Callable[[Examples, CropSpec], Answers]:
-    evaluate = evaluator(model.network, model.batch_per_device * devices.shards().count)
+    evaluate = evaluator(model.network, batch_per_device(model.framing) * devices.shards().count)
 
     def classify(examples: Examples, crop: CropSpec) -> Answers:
         with progress_bar(total=len(examples), unit=" images", leave=False, delay=1) as bar:

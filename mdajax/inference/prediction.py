@@ -1,5 +1,6 @@
 """Classifying pictures, with the preprocessing that validation uses."""
 
+import contextlib
 import io
 import itertools
 import os
@@ -76,6 +77,8 @@ def _each(given: Any) -> Iterable[Any]:
 
 def _checked(source: Any) -> bytes | Image.Image:
     if isinstance(source, Image.Image):
+        with contextlib.suppress(OSError, ValueError):  # It fails again later, as its `error`.
+            source.load()  # Here, as threads must not read one open file together.
         return source
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)

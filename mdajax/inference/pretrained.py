@@ -1,5 +1,6 @@
 """Weights to start from: timm's, from the Hugging Face hub or a file, or a saved model's."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -180,16 +181,17 @@ def _download(repository: str) -> Path:
     """The hub is asked only for what its cache lacks, so later runs need no connection."""
     import huggingface_hub as hub
 
-    def fetch(name: str) -> str:
-        cached = hub.try_to_load_from_cache(repository, name)
-        return cached if isinstance(cached, str) else hub.hf_hub_download(repository, name)
-
+    weights, card = (hub.try_to_load_from_cache(repository, name) for name in (_WEIGHTS, _CARD))
+    if isinstance(weights, str) and card:  # The cache also remembers a file that does not exist.
+        return Path(weights)
     try:
-        if not isinstance(hub.try_to_load_from_cache(repository, _WEIGHTS), str):
-            fetch(_CARD)
-        fetch(_CONFIG)
-        return Path(fetch(_WEIGHTS))
+        for name in _CONFIG, _CARD:  # First, so that they are there whenever the weights are.
+            with contextlib.suppress(hub.errors.RemoteEntryNotFoundError):
+                hub.hf_hub_download(repository, name)
+        return Path(hub.hf_hub_download(repository, _WEIGHTS))
     except Exception as error:  # The hub's client passes on its HTTP library's types.
+        if isinstance(weights, str):
+            return Path(weights)
         raise UserError(
             f"Could not get {repository} from the Hugging Face hub ({type(error).__name__}). Check"
             f" the name; to work offline, copy its {_WEIGHTS} here and add"

@@ -136,13 +136,6 @@ class SavedModel:
         )
 
     @property
-    def batch_per_device(self) -> int:
-        """A CPU is fastest on a batch that stays in its cache."""
-        pixels = _PIXELS_A_DEVICE * (1 if jax.default_backend() == "cpu" else 16)
-        most = min(max(pixels // math.prod(self.framing.size), 1), _MAX_BATCH)
-        return 2 ** (most.bit_length() - 1)
-
-    @property
     def description(self) -> dict[str, Any]:
         """The content of `model.json`."""
         return {
@@ -166,7 +159,7 @@ class SavedModel:
 
     def _outputs(self, sources: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
         """Only two shapes are ever compiled: one picture, and a full batch for every device."""
-        full = jax.local_device_count() * self.batch_per_device
+        full = jax.local_device_count() * batch_per_device(self.framing)
         function, size = (self._on_one, 1) if 2 * len(sources) < full else (self._on_all, full)
         return in_batches(function, sources, self.framing, self.value_ranges, size)
 
@@ -206,6 +199,13 @@ class SavedModel:
         if not isinstance(network := self.network, Network):
             raise UserError("The ensemble has no heat map. Choose one head.")
         return functools.partial(heat_mapper(network, self.options.get("patch", 1)), self._placed)
+
+
+def batch_per_device(crop: CropSpec) -> int:
+    """For inference. A CPU is fastest on a batch that stays in its cache."""
+    pixels = _PIXELS_A_DEVICE * (1 if jax.default_backend() == "cpu" else 16)
+    most = min(max(pixels // math.prod(crop.size), 1), _MAX_BATCH)
+    return 2 ** (most.bit_length() - 1)
 
 
 def save_model(model: SavedModel, directory: Path) -> None:

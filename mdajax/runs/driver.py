@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from mdajax.config.experiment import CROSS_VALIDATION, RUN_FORMAT, Experiment
 from mdajax.evaluation.accuracy import Evaluator, Predictions, evaluator
+from mdajax.inference.saved_model import batch_per_device
 from mdajax.models.networks import Variables
 from mdajax.outputs import CHECKPOINT_FOLDER
 from mdajax.reporting.messages import introduction, say, summary
@@ -83,7 +84,9 @@ def _run(
     callbacks: Sequence[Callback],
 ) -> dict[str, Any]:
     config, recipe = experiment.config, placed_recipe(experiment)
-    evaluate = evaluator(recipe.model, config.batch_size // config.micro_batches)
+    for_inference = batch_per_device(experiment.eval_crop) * devices.shards().count
+    batch_size = config.batch_size // config.micro_batches if config.steps else for_inference
+    evaluate = evaluator(recipe.model, batch_size)
     say(introduction(experiment, recipe, folder))
 
     probed = None

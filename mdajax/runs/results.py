@@ -47,7 +47,7 @@ def measure(
     seen = {experiment.watched_split: watched}
     if split not in seen:
         seen[split] = evaluate(variables, splits[split], crop, experiment.keeps_outputs)
-    validated = None if "test" in list(seen)[:1] else watched.balanced_accuracies[:-1]
+    validated = None if experiment.watched_split == "test" else watched.balanced_accuracies[:-1]
     # The images that give the figure never choose the head, as that would flatter it.
     unreported = validated if len(seen) > 1 else None
     head, chosen_by = _choose_head(config.selection.head, selected, unreported)

@@ -4,7 +4,7 @@ import dataclasses
 
 from ml_collections import ConfigDict
 
-from mdajax.backbones import DEFAULT_PRETRAINED
+from mdajax.backbones import DEFAULT_PRETRAINED, find_backbone
 from mdajax.config.fields import changed
 from mdajax.config.settings import SETTINGS
 from mdajax.data.dataset import Dataset
@@ -37,4 +37,8 @@ def with_start(
             " unless there are no others: then it flatters the model."
         ] * bool(seen)
     dataset = dataclasses.replace(dataset, notices=tuple(notices), **vars(start.normalization))
-    return changed(config, {"model.name": start.architecture}), dataset, start
+    is_probed = (
+        config.probe.enabled and find_backbone(start.architecture, start.options).takes_probe
+    )
+    fields = {"model.name": start.architecture, "probe.enabled": is_probed}
+    return changed(config, fields), dataset, start

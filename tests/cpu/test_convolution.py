@@ -86,3 +86,20 @@ def test_groups_and_flaxs_own_convolutions_keep_their_values_and_gradients():
 
     outcomes = (jax.jit(jax.value_and_grad(f))(variables) for f in (plain, fast))
     chex.assert_trees_all_close(*outcomes, atol=1e-4, rtol=1e-4)
+
+
+def test_a_depthwise_convolution_and_its_gradients_are_xlas():
+    random = np.random.RandomState(0)
+    x, kernel = (np.float32(random.randn(*shape)) for shape in ((2, 5, 9, 6), (3, 3, 1, 6)))
+
+    def plain(x, kernel):
+        numbers = "NHWC", "HWIO", "NHWC"
+        y = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, numbers, 6)
+        return (y**2).mean()
+
+    def fast(*arrays):
+        return with_fast_convolutions(lambda: plain(*arrays), training=True)
+
+    assert "conv_general" not in str(jax.make_jaxpr(fast)(x, kernel))
+    ours, theirs = (jax.jit(jax.value_and_grad(f, (0, 1)))(x, kernel) for f in (fast, plain))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, theirs)

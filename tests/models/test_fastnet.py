@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import mdajax
+from mdajax.backbones import find_backbone
 from mdajax.config.fields import changed
 from mdajax.data.order import Order
 from mdajax.models.fastnet import Whitening, whitening_variables
@@ -84,3 +85,12 @@ def test_the_recipe_learns_grey_images_with_two_heads_and_names_its_tta(tmp_path
     assert accuracy == pytest.approx(result["accuracy"], abs=1e-3)
     for file_format in "stablehlo", "onnx":
         assert mdajax.export_model(model, tmp_path / file_format, file_format) < 1e-3
+
+
+def test_a_full_stem_keeps_the_size_and_whitens_the_same_patches():
+    images = np.random.RandomState(0).rand(1, 6, 8, 3).astype(np.float32)
+    halving, full = (find_backbone(f"fastnet8_8{end}").stages(2)[0]() for end in ("", "_full"))
+    halved, variables = halving.init_with_output(jax.random.key(0), images, Mode())
+    kept = full.apply(variables, images, Mode())
+    assert kept.shape == (1, 5, 7, 24)
+    np.testing.assert_array_equal(kept[:, ::2, ::2], halved)

@@ -13,10 +13,11 @@ import mdajax
 from mdajax.cli.commands import main
 from mdajax.config.fields import changed
 from mdajax.inference.pretrained import load_pretrained
+from mdajax.inference.saved_model import save_model
 from mdajax.runs import features
 from mdajax.runs.build import build_experiment
 from mdajax.training import cache
-from tests.support import folder_state, landscape, write_checkpoint, write_photos
+from tests.support import folder_state, landscape, random_model, write_checkpoint, write_photos
 
 
 def recipe(photos, weights, **changes):
@@ -199,3 +200,18 @@ def test_the_heat_falls_on_a_pasted_object(name, tmp_path):
         heat = np.asarray(model.explain(pasted(label, 99, (left, top)), side=160), float)
         glow = heat[..., 0] - heat[..., 2]
         assert glow[top : top + 64, left : left + 64].mean() > 2 * glow.mean()
+
+
+def test_a_classifier_that_is_no_plain_linear_layer_is_trained_in_steps(run, tmp_path):
+    save_model(random_model("fastnet4_4"), tmp_path / "model")
+    config = build_experiment(recipe(run / "photos", tmp_path / "model")).config
+    assert (config.probe.enabled, config.steps > 0) == (False, True)
+
+
+@pytest.mark.parametrize("counts", [{"a": 2, "b": 2}, {"a": 9, "b": 1, "c": 2}])
+def test_the_smallest_classes_are_learned_and_measured_where_they_can_be(counts, run, tmp_path):
+    config = recipe(write_photos(tmp_path / "photos", counts), run / "weights")
+    result = mdajax.train_and_evaluate(config, tmp_path / "out")
+    assert result["classes_unmeasured"] == [name for name, n in counts.items() if n == 1]
+    answers = mdajax.load_model(tmp_path / "out").predict(tmp_path / "photos")
+    assert all(f"/{own.classes[0]}/" in own.path for own in answers)
