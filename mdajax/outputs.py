@@ -5,6 +5,7 @@ another of its own kind, unless the user says so.
 """
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -36,8 +37,18 @@ def is_run(folder: Path) -> bool:
     return config.is_file() and b'"data_fingerprint"' in config.read_bytes()
 
 
+def check_local(path: Path, flag: str) -> None:
+    """Refuses a URL, which would become a local folder such as `gs:` and be lost with the host."""
+    if url := re.match(r"([A-Za-z][\w+.-]+):[/\\]", str(path)):
+        raise UserError(
+            f"{flag} must be on a disk, not at {url[1]}://. Mount that storage, and give the"
+            " mounted folder."
+        )
+
+
 def check_place(path: Path, flag: str, data: Paths = ()) -> None:
     """Refuses a file or folder inside the `data`, or among the files of a run or a saved model."""
+    check_local(path, flag)
     for place in _spellings(path):
         for folder in (own for given in data for own in _spellings(Path(given).expanduser())):
             if place.is_relative_to(folder):
@@ -53,6 +64,7 @@ def check_place(path: Path, flag: str, data: Paths = ()) -> None:
 
 def check_output(path: Path, kind: Kind, data: Paths = (), *, force: bool = False) -> None:
     """Refuses to write a file where that could lose anything."""
+    check_local(path, "--output")
     if not path.parent.is_dir() or (path.exists() and not path.is_file()):
         raise UserError(f"{path} must be a file in a folder that exists. Give another --output.")
     check_place(path, "--output", data)

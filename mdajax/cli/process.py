@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import gc
 import math
+import os
 import re
 import sys
 import warnings
@@ -45,6 +46,8 @@ def _cache_compilations() -> None:
         folder = platformdirs.user_cache_path("mdajax") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        # A GPU's autotuning cache would lie there too, and is fatal where it cannot be written.
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
         atexit.register(trim_cache, folder, MAX_CACHE_BYTES)
     # A cache that is read-only or half-written costs a compilation and nothing else.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
@@ -63,8 +66,11 @@ def trim_cache(folder: Path, limit: int) -> None:
 
 def join_cluster() -> None:
     """Joins the other hosts that JAX can find by itself."""
+    _compile_alike()
     try:
-        jax.distributed.initialize()
+        # Left to itself, JAX gives a task one GPU, even if it is its host's only task.
+        is_alone = _is_one_task_a_host() and "JAX_LOCAL_DEVICE_IDS" not in os.environ
+        jax.distributed.initialize(local_device_ids=[] if is_alone else None)
     except ValueError as error:
         raise UserError(
             "--distributed found no TPU pod, Slurm or MPI job. Give --coordinator, --num-processes"
@@ -78,10 +84,24 @@ def join_hosts(coordinator: str | None, count: int | None, index: int | None) ->
         raise UserError(
             "Give --coordinator=HOST:PORT, --num-processes=N and a --process-id from 0 to N - 1."
         )
+    _compile_alike()
+    # Any other name may resolve to an address that the rest cannot reach, as behind a NAT.
+    is_loopback = re.match(r"localhost:|127\.|\[::1\]", coordinator or "")
     jax.distributed.initialize(
         coordinator,
         count,
         index,
-        coordinator_bind_address=coordinator,
+        coordinator_bind_address=coordinator if is_loopback else None,
         cluster_detection_method="deactivate",
     )
+
+
+def _is_one_task_a_host() -> bool:
+    tasks, hosts = (os.environ.get(name) for name in ("SLURM_NTASKS", "SLURM_STEP_NUM_NODES"))
+    return os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") == "1" or (bool(tasks) and tasks == hosts)
+
+
+def _compile_alike() -> None:
+    """Only host 0 writes to the cache. If it alone skips compiling, the rest may wait for it."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_enable_compilation_cache", False)

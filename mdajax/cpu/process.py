@@ -16,6 +16,11 @@ _XLA_FLAGS = (
 _TUNABLES, _HUGE_PAGES = "GLIBC_TUNABLES", "glibc.malloc.hugetlb"
 
 
+def usable_cores() -> int:
+    """This process's own, which under a scheduler are fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def use_every_core() -> None:
     """Makes each core a JAX device, up to eight, as the commands do. Call it before using JAX.
 
@@ -27,10 +32,9 @@ def use_every_core() -> None:
     flags = os.environ.get("XLA_FLAGS", "")
     os.environ["XLA_FLAGS"] = " ".join([*_XLA_FLAGS, flags])
     is_chosen = jax.config.jax_num_cpu_devices > 0 or "device_count" in flags  # type: ignore[attr-defined]
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     if not is_chosen:
         with contextlib.suppress(RuntimeError):  # JAX has started.
-            jax.config.update("jax_num_cpu_devices", min(cores, _MAX_DEVICES))
+            jax.config.update("jax_num_cpu_devices", min(usable_cores(), _MAX_DEVICES))
 
 
 def restart_with_huge_pages() -> None:

@@ -1,7 +1,6 @@
 """Decoding in parallel and ahead of need, through Grain. Memory is flat in the number of images."""
 
 import contextlib
-import os
 import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mdajax.console import progress_bar
+from mdajax.cpu.process import usable_cores
 from mdajax.data.crops import CropSpec
 from mdajax.data.dataset import Examples
 from mdajax.data.order import Order
@@ -21,7 +21,7 @@ def in_parallel(load: Callable[[int], Any], indices: range, ahead: int = 64) -> 
     """`load(i)` for each index in order, with up to `ahead` of them prepared by threads."""
     import grain
 
-    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    threads = min(usable_cores(), _MAX_THREADS)
     options = grain.ReadOptions(threads, prefetch_buffer_size=max(ahead, threads))
     loads = grain.MapDataset.range(indices.start, indices.stop).map(load)
     with contextlib.closing(iter(loads.to_iter_dataset(options))) as results:

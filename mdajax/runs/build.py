@@ -177,5 +177,5 @@ def _loss(config: ConfigDict) -> Callable[..., Any]:
 
 def _dtype(precision: str) -> jnp.dtype:
     if precision == "auto":
-        precision = "float32" if devices.platform() == "cpu" else "bfloat16"
+        precision = "bfloat16" if devices.has_bfloat16() else "float32"
     return jnp.dtype(precision)

@@ -53,7 +53,7 @@ def train_and_evaluate(
     """
     check_platform(config)
     folder = Path(workdir).expanduser() if workdir else None
-    saved = devices.on_primary(partial(run_folder.begun_in, folder))
+    saved = run_folder.begun_in(folder)
     version = saved.get("format_version", RUN_FORMAT)
     config = format1.as_begun(config, saved) if version == 1 else config
     experiment = build_experiment(config, format_version=version)

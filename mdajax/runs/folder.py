@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -65,7 +66,17 @@ def saved_description(folder: Path) -> dict[str, Any]:
 
 def begun_in(folder: Path | None) -> dict[str, Any]:
     """The description of the run in this folder, or nothing if none has begun."""
-    return saved_description(folder) if folder and outputs.is_run(folder) else {}
+    if not folder:
+        return {}
+    outputs.check_local(folder, "--workdir")
+    is_run = outputs.is_run(folder)
+    saved = devices.on_primary(lambda: saved_description(folder) if is_run else {})
+    if devices.host_maximum([is_run and not saved])[0]:  # Hosts may be numbered anew at a restart.
+        raise UserError(
+            f"Another host holds the run in {folder}, but the first host does not. Put --workdir on"
+            " a disk that all hosts share, or copy that folder to each."
+        )
+    return saved
 
 
 def finished_result(folder: Path) -> dict[str, Any] | None:
@@ -111,13 +122,19 @@ class Claim:
 
     def _take(self, stack: contextlib.ExitStack) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
+        # A marker file in place of `flock` would outlive a killed job, and keep its successor out.
+        lock = filelock.FileLock(self.folder / ".lock", fallback_to_soft=False)
         try:
-            stack.enter_context(filelock.FileLock(self.folder / ".lock").acquire(blocking=False))
+            stack.enter_context(lock.acquire(blocking=False))
         except filelock.Timeout:
             raise UserError(
                 f"A run is still going in {self.folder}. Wait for it, stop it, or use another"
                 " --workdir."
             ) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            say(f"{self.folder} is on a disk without locks. Start no second run there.")
         if self._check():  # Again, as another run may have come and gone.
             say("Going on across the changes. The steps that were trained before them are kept.")
             (self.folder / RESULT_FILE).unlink(missing_ok=True)  # It is from before the edits.

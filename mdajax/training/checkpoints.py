@@ -126,7 +126,11 @@ def _manager(directory: Path) -> ocp.CheckpointManager:
         active_processes={0}, barrier_sync_key_prefix=str(next(_opened))
     )
     options = ocp.CheckpointManagerOptions(
-        create=False, enable_async_checkpointing=False, multiprocessing_options=alone
+        create=False,
+        enable_async_checkpointing=False,
+        multiprocessing_options=alone,
+        # Its barrier takes that 0 for a distributed process's id, which on a TPU pod may differ.
+        async_options=ocp.AsyncOptions(barrier_sync_fn=lambda **_: None),
     )
     return ocp.CheckpointManager(directory.absolute(), options=options)
 

@@ -4,6 +4,7 @@ An array on the devices has one leading row for each of this host's devices.
 """
 
 import pickle
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -23,6 +24,12 @@ Tree = TypeVar("Tree")
 def platform() -> str:
     """`cpu`, `gpu` or `tpu`."""
     return jax.default_backend()
+
+
+def has_bfloat16() -> bool:
+    """Whether that is the fast precision. NVIDIA's GPUs before Ampere, such as the T4, lack it."""
+    capability = str(getattr(jax.local_devices()[0], "compute_capability", ""))
+    return platform() != "cpu" and not re.fullmatch(r"[0-7]\.\d+", capability)
 
 
 def describe() -> str:

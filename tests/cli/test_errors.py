@@ -48,6 +48,7 @@ def _leave_this_process_alone(monkeypatch, tmp_path):
         ("--config=missing.py", "quickstart"),
         ("--config.seed", "expected one argument"),
         ("--epochs=3", "'--epochs=3'"),
+        ("--workdir=gs://bucket/run", "not at gs://"),
         ("stray", "'stray'"),
     ],
 )

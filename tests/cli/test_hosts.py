@@ -73,3 +73,23 @@ def test_hosts_with_different_settings_all_refuse(cifar_dir, tmp_path):
     for _, errors, code in finish(hosts):
         assert code == 2
         assert "settings or data differ" in errors
+
+
+SAVING_OUT_OF_ORDER = """
+import pathlib, sys, jax, numpy as np
+from mdajax.cli.process import join_hosts
+join_hosts(sys.argv[1], 2, process := int(sys.argv[2]))
+from mdajax.training import checkpoints
+jax.devices()
+jax.process_index = lambda *_: 1 - process
+if jax.process_index() == 0:
+    checkpoints._write(pathlib.Path(sys.argv[3], "1"), {"a": np.ones(2)}, {})
+"""
+
+
+def test_the_first_host_saves_though_it_joined_second_as_on_a_tpu_pod(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = f"127.0.0.1:{free.getsockname()[1]}"
+    hosts = [start_python("-c", SAVING_OUT_OF_ORDER, meeting, i, tmp_path) for i in range(2)]
+    _, (_, errors, code) = finish(hosts)
+    assert (code, (tmp_path / "1/state").exists()) == (0, True), errors
