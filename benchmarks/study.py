@@ -177,7 +177,8 @@ def study(run, workdir):
     rows["baseline1_longer"] = at_equal_compute(tuned["baseline1"])
     levers = {}
     for method in "multi_da", "baseline1":
-        rows[f"{method}_tuned"], levers[method] = tune_levers(run, method, tuned[method])
+        best, levers[method] = tune_levers(run, method, tuned[method])
+        rows |= {} if best in rows.values() else {f"{method}_tuned": best}
     choices = {"rows": rows, "rates": rates, "levers": levers}
     (workdir / "choices.json").write_text(json.dumps(choices, indent=1))
     # TeachAugment's own network costs many times this classifier, so it gets one run.

@@ -27,7 +27,11 @@ NAMES = {
 }
 PAIRS = {
     "Equal data": [("multi_da", other) for other in NAMES if "_" not in other or "mutual" in other],
-    "Equal compute": [("multi_da", "baseline1_longer"), ("multi_da_tuned", "baseline1_tuned")],
+    "Equal compute": [
+        (ours, theirs)
+        for ours in ("multi_da", "multi_da_tuned")
+        for theirs in ("baseline1_longer", "baseline1_tuned")
+    ],
 }
 
 
@@ -71,7 +75,7 @@ if __name__ == "__main__":
         )
     heading("At", "Difference", "Points (95% interval)")
     for budget, pairs in PAIRS.items():
-        for first, second in (pair for pair in pairs if pair[1] in found):
+        for first, second in (pair for pair in pairs if found.keys() >= set(pair)):
             row(
                 budget,
                 f"{NAMES[first]} less {NAMES[second]}",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
+from threadpoolctl import threadpool_limits
 
 from mdajax.calibration import fit_temperature, log_loss
 from mdajax.data.splits import learnable
@@ -58,6 +59,8 @@ class Problem:
         return dataclasses.replace(self, **arrays)
 
 
+# NumPy and SciPy each bring a pool of threads, which would spin against each other at every step.
+@threadpool_limits.wrap(limits=1)
 def fit_probe(problem: Problem, late_prior: Linear | None = None) -> Probe:
     """Nested cross-validation: no fold helps to choose the strength that it is measured at.
 
