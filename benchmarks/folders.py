@@ -20,7 +20,7 @@ from training import watch_training
 import mdajax
 
 KINDS = {
-    "32 x 32 PNG": ("quickstart", {"augmentations": "none"}),
+    "32 x 32 PNG": ("quickstart", {"augmentations": "none", "model.name": "wrn10_1"}),
     "192 x 256 JPEG": ("folder", {"model.name": "resnet18", "steps": 100, "probe.enabled": False}),
 }
 

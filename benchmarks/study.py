@@ -22,7 +22,7 @@ import numpy as np
 CLASSES = range(60, 80)
 TRAIN, VALIDATION = 100, 150  # Images a class. Its other 350 are the test set.
 EPOCHS, VIEWS_PER_STEP, WIDTHS = 150, 192, (32, 64, 64)
-RATES, TUNING_SEEDS, SEEDS = (0.06, 0.12, 0.24), (0, 1), (2, 3, 4, 5)
+RATES, TUNING_SEEDS, SEEDS = (0.06, 0.12, 0.24), (0, 1), (2, 3, 4, 5, 6)
 LEAST_GAIN = 0.003  # Of validation accuracy, for a lever to be kept.
 
 BASE = {

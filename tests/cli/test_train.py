@@ -117,12 +117,12 @@ def test_a_run_from_eight_devices_goes_on_with_one(cifar_dir, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_quickstart_reaches_eighty_percent(tmp_path):
+def test_the_quickstart_reaches_88_percent(tmp_path):
     config = ROOT / "configs/quickstart.py"
     outcome = run_python("-m", "mdajax.main", f"--config={config}", cwd=tmp_path)
     assert outcome.returncode == 0, outcome.stderr
     (result,) = tmp_path.glob("runs/*/result.json")
-    assert json.loads(result.read_text())["accuracy"] >= 0.8
+    assert json.loads(result.read_text())["accuracy"] >= 0.88
 
 
 @pytest.mark.slow
