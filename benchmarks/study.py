@@ -175,6 +175,7 @@ def study(run, workdir):
     tuned, single, rates = tune_rates(run)
     rows = {name: tuned[name] for name in METHODS if name == single or name not in SINGLES}
     rows["baseline1_longer"] = at_equal_compute(tuned["baseline1"])
+    rows["self_loss"] = tuned["multi_da"] | {"mutual_weight": 0.0}
     levers = {}
     for method in "multi_da", "baseline1":
         best, levers[method] = tune_levers(run, method, tuned[method])

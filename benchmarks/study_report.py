@@ -21,12 +21,13 @@ NAMES = {
     "baseline1": "Baseline 1",
     "baseline1_longer": "Baseline 1, longer",
     "baseline1_tuned": "Baseline 1, longer and tuned",
+    "self_loss": "Multi-DA with the self loss alone",
     "no_mutual_loss": "Multi-DA with beta at 0",
     "multi_da": "Multi-DA",
-    "multi_da_tuned": "Multi-DA, tuned",
+    "multi_da_tuned": "Multi-DA, averaged weights",
 }
 PAIRS = {
-    "Equal data": [("multi_da", other) for other in NAMES if "_" not in other or "mutual" in other],
+    "Equal data": [("multi_da", other) for other in NAMES if "_" not in other or "loss" in other],
     "Equal compute": [
         (ours, theirs)
         for ours in ("multi_da", "multi_da_tuned")
@@ -50,7 +51,7 @@ def draw(found, path):
     figure = Figure((6.5, 3.4), layout="constrained")
     axes = figure.add_subplot(xlabel="Test accuracy (%): each seed, and their mean")
     for place, (name, own) in enumerate(found.items()):
-        colour = "C1" if "multi" in name or "mutual" in name else "C0"
+        colour = "C1" if "multi" in name or "loss" in name else "C0"
         axes.plot(own, [place] * len(own), "o", color=colour, alpha=0.55)
         axes.plot(own.mean(), place, "|", color="black", markersize=16, markeredgewidth=2)
     axes.set_yticks(range(len(found)), [NAMES[name] for name in found])

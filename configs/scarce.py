@@ -15,6 +15,7 @@ def get_config() -> ConfigDict:
     config.crop.alternate_flip = False
     config.label_smoothing = 0.0
 
+    config.average.decay = 0.99
     config.epochs = 150
     config.batch_size = 64  # Three views of each make the 192 of a one-head step.
     return config
