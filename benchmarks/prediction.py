@@ -19,8 +19,8 @@ from timing import heading, row, seconds_per_call, time_process
 import mdajax
 from mdajax.data.crops import CropSpec
 from mdajax.data.listing import walk
+from mdajax.inference.model_files import save_model
 from mdajax.inference.pretrained import hub_name, load_pretrained
-from mdajax.inference.saved_model import save_model
 from mdajax.runs.features import known_classifier, with_classifier
 from mdajax.training.probe import Linear
 

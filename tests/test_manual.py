@@ -7,7 +7,7 @@ import pytest
 
 import mdajax
 from mdajax.cli import commands, flags
-from mdajax.inference.saved_model import save_model
+from mdajax.inference.model_files import save_model
 from tests.support import ROOT, random_model, write_photos
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -20,6 +20,8 @@ MAX_TITLE_ROWS = 100
 
 _WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers"
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
+#: How other code pages look when read as Windows-1252, and Western European words do not.
+_GARBLED = r"[^\x00-\x7f\xa0]{4}|[A-Za-z][£¥³¹¾¿][a-z]"
 _IMAGE = "(image|img|photo|picture|pic)"
 #: The names of each column, without case or punctuation. An earlier pattern beats a later one.
 _COLUMNS = {
@@ -93,6 +95,10 @@ def _text(path: Path) -> str:
     match = min(matches, key=lambda own: _ENCODINGS.index(own.encoding), default=None)
     if match is None or "\0" in (text := str(match)):
         raise UserError(f"{path} is not text in a known encoding. Save it as CSV UTF-8.")
+    if match.encoding == "cp1252" and (garbled := re.search(_GARBLED, text)):
+        raise UserError(
+            f"{path} has {garbled[0]!r}, so it is in another encoding. Save it as CSV UTF-8."
+        )
     return text
 
 

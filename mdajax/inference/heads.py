@@ -10,7 +10,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from mdajax.backbones import Stages
 from mdajax.errors import UserError, unknown_name
-from mdajax.inference import saved_model
+from mdajax.inference.model_files import read_model
 from mdajax.inference.saved_model import SavedModel
 from mdajax.outputs import CHECKPOINT_FOLDER, CONFIG_FILE, RESULT_FILE
 
@@ -27,7 +27,7 @@ def load_model(
         backbone: needed for a backbone of your own, unless it is registered.
         head: in place of the exported head, another's number or name, or `ensemble`.
     """
-    model = saved_model.read_model(directory := Path(directory).expanduser(), backbone)
+    model = read_model(directory := Path(directory).expanduser(), backbone)
     if head is None:
         return model
     run = directory if (directory / RESULT_FILE).exists() else directory.absolute().parent

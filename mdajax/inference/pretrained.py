@@ -20,7 +20,8 @@ from mdajax.data.crops import CropSpec
 from mdajax.data.imagenet import are_imagenets
 from mdajax.data.layouts import class_key
 from mdajax.errors import UserError, damaged_file
-from mdajax.inference.saved_model import SavedModel, read_model
+from mdajax.inference.model_files import read_model
+from mdajax.inference.saved_model import SavedModel
 from mdajax.models import timm
 from mdajax.models.networks import Normalization, Variables
 from mdajax.outputs import MODEL_FILE, MODEL_FOLDER

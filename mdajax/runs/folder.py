@@ -18,7 +18,7 @@ from mdajax.config.experiment import Experiment
 from mdajax.console import say
 from mdajax.errors import UserError
 from mdajax.files import write_json
-from mdajax.inference.saved_model import is_whole
+from mdajax.inference.model_files import is_whole
 from mdajax.outputs import CONFIG_FILE, MODEL_FOLDER, RESULT_FILE
 from mdajax.runs import format1, identity
 from mdajax.runs.identity import Description

@@ -14,7 +14,8 @@ from mdajax.evaluation.accuracy import Evaluator, Predictions
 from mdajax.evaluation.audit import Doubt, audit_csv
 from mdajax.evaluation.scores import Answers, scores
 from mdajax.files import write_atomically, write_json
-from mdajax.inference.saved_model import SavedModel, save_model
+from mdajax.inference.model_files import save_model
+from mdajax.inference.saved_model import SavedModel
 from mdajax.models.networks import count_parameters, plain_network
 from mdajax.outputs import AUDIT_FILE, FEATURE_FOLDER, MODEL_FOLDER, REPORT_FILE, RESULT_FILE
 from mdajax.reporting.report import render, report_of

@@ -7,7 +7,7 @@ import pytest
 
 from mdajax.cli import commands
 from mdajax.evaluation.saved import find_labelled
-from mdajax.inference.saved_model import save_model
+from mdajax.inference.model_files import save_model
 from tests.support import random_model, write_photos
 
 TABLE = "file;class;group;split\nx_0;a;1;train\nx_1;b;2;train\nx_2;c;3;test\nx_3;b;3;test\n"

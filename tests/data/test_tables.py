@@ -209,3 +209,12 @@ def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path, label):
     rows = "".join(f"{i}.jpg;{label}\n__{i}(~1)#.JPG;{label};;;;;;\n" for i in range(50))
     (table := tmp_path / "labels.csv").write_bytes(f"file;class\n{rows}".encode())
     assert {row.label for row in tables.read_table(table)[0]} == {label}
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("собака", "cp1251"), ("小狗", "gbk"), ("pająk", "cp1250")]
+)
+def test_another_code_page_is_refused_and_not_garbled(name, encoding, photos):
+    Path("labels.csv").write_bytes(CLEAN.replace(",dog", f",{name}").encode(encoding))
+    with pytest.raises(UserError, match="Save it as CSV UTF-8"):
+        load_dataset("folder", labels="labels.csv")

@@ -10,7 +10,8 @@ from mdajax import register_backbone
 from mdajax.cli import commands
 from mdajax.data.crops import CropSpec
 from mdajax.evaluation.corruptions import ALEXNET_ERRORS, PAPERS_13, USUAL_15
-from mdajax.inference.saved_model import SavedModel, save_model
+from mdajax.inference.model_files import save_model
+from mdajax.inference.saved_model import SavedModel
 from mdajax.models.layers import Block, Classifier
 from mdajax.models.networks import Normalization
 from tests.support import write_photos

@@ -14,8 +14,8 @@ from mdajax import UserError
 from mdajax.cli.commands import main
 from mdajax.data.folders import load_folder
 from mdajax.data.streams import centre_crops
+from mdajax.inference.model_files import save_model
 from mdajax.inference.prediction import Prediction, write_csv
-from mdajax.inference.saved_model import save_model
 from tests.support import folder_state, landscape, random_model, write_photos
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from mdajax import UserError, load_model
 from mdajax.data.crops import CropSpec
-from mdajax.inference.saved_model import SavedModel, save_model
+from mdajax.inference.model_files import save_model
+from mdajax.inference.saved_model import SavedModel
 from mdajax.models.networks import Normalization
 
 

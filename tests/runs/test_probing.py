@@ -12,8 +12,8 @@ from PIL import Image
 import mdajax
 from mdajax.cli.commands import main
 from mdajax.config.fields import changed
+from mdajax.inference.model_files import save_model
 from mdajax.inference.pretrained import load_pretrained
-from mdajax.inference.saved_model import save_model
 from mdajax.runs import features
 from mdajax.runs.build import build_experiment
 from mdajax.training import cache

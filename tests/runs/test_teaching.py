@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from mdajax import UserError, load_model, train_and_evaluate
-from mdajax.inference.saved_model import save_model
+from mdajax.inference.model_files import save_model
 from mdajax.runs.build import build_experiment
 from mdajax.training.state import initial_state
 from tests.cli.test_train import stop_midway
