@@ -23,7 +23,7 @@ SETTINGS = {
     ),
     "precision": Setting(
         "auto",
-        "Of training; auto is bfloat16 on accelerators that have it, and else float32.",
+        "Of training; auto is bfloat16 where the hardware has it, and else float32.",
         choices=("auto", "float32", "bfloat16"),
     ),
     "platform": Setting(

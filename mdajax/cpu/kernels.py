@@ -1,38 +1,50 @@
 """Swaps the CPU's convolution kernels into a traced network, so that no model knows of them."""
 
-import collections
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
 import jax.extend
 import jax.numpy as jnp
 
-from mdajax.cpu.convolution import Activation, convolve, convolve_for_training
+from mdajax.cpu.convolution import Activation, Options, convolve, convolve_for_training
 from mdajax.cpu.depthwise import depthwise
+from mdajax.cpu.products import linear_in_bfloat16
 
 Result = TypeVar("Result")
 Equation = Any
 
 _NHWC_HWIO = (0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2)
 _MAX_GROUPS = 4  # Each is convolved apart.
+_MIN_LINEAR_SIDE, _MIN_LINEAR_ROWS = 64, 256
+
+_linear = jax.jit(linear_in_bfloat16)
 
 
-def with_fast_convolutions(function: Callable[[], Result], *, training: bool = False) -> Result:
+def with_fast_convolutions(function: Callable[[], Result], *, training: bool = False, bfloat16: bool = False) -> Result:
     """`function()`. On a CPU its convolutions take our kernels, with any BatchNorm and ReLU before.
 
-    With `training`, so do their gradients, which then cannot be differentiated again.
+    With `training`, so do their gradients, which then cannot be differentiated again. With
+    `bfloat16`, the factors of their products are rounded to that, as are those of large linear layers.
     """
     if jax.default_backend() != "cpu":
         return function()
     traced, shapes = jax.make_jaxpr(function, return_shape=True)()
     equations, kernel = traced.jaxpr.eqns, convolve_for_training if training else convolve
-    uses = collections.Counter(id(value) for equation in equations for value in equation.invars)
-    # The equation behind each value that only one other reads, and so need not be kept.
-    sources = {id(v): e for e in equations for v in e.outvars if uses[id(v)] == 1}
-    swapped = [_swapped(e, sources, kernel) if _is_covered(e) else e for e in equations]
+    # The equation behind each value, unless something that we do not replace needs it kept.
+    kept = {id(v) for e in equations if not _can_take_on(e) for v in e.invars}
+    sources = {id(v): e for e in equations for v in e.outvars if id(v) not in kept}
+    swapped = [_swapped(e, sources, kernel, bfloat16) if _is_covered(e) else e for e in equations]
+    swapped = [_call(_linear, e.invars, e) if bfloat16 and _is_large_linear(e) else e for e in swapped]
     outputs = jax.core.eval_jaxpr(traced.jaxpr.replace(eqns=swapped), traced.consts)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+
+def _can_take_on(equation: Equation) -> bool:
+    """Whether it is part of the chain from a BatchNorm to a convolution."""
+    name = equation.primitive.name
+    return name in ("conv_general_dilated", "reshape") or _called(equation) == "relu"
 
 
 def _is_covered(equation: Equation) -> bool:
@@ -54,30 +66,49 @@ def _is_covered(equation: Equation) -> bool:
     )
 
 
+def _is_large_linear(equation: Equation) -> bool:
+    if equation.primitive.name != "dot_general":
+        return False
+    x, kernel = (value.aval for value in equation.invars)
+    return (
+        equation.params["dimension_numbers"] == (((x.ndim - 1,), (0,)), ((), ()))
+        and (kernel.ndim, x.dtype, kernel.dtype) == (2, jnp.float32, jnp.float32)
+        and min(kernel.shape) >= _MIN_LINEAR_SIDE
+        and x.size >= _MIN_LINEAR_ROWS * x.shape[-1]
+    )
+
+
 def _is_depthwise(equation: Equation) -> bool:
     *_, inputs, outputs = equation.invars[1].aval.shape
     groups, strides = (equation.params[k] for k in ("feature_group_count", "window_strides"))
     return (inputs, outputs, strides[0]) == (1, groups, 1) and groups > _MAX_GROUPS
 
 
-def _swapped(equation: Equation, sources: dict[int, Equation], kernel: Callable) -> Equation:
+def _swapped(equation: Equation, sources: dict[int, Equation], kernel: Callable, bfloat16: bool) -> Equation:
     images, weights = equation.invars
     stride, groups = equation.params["window_strides"][0], equation.params["feature_group_count"]
-
-    @jax.jit
-    def fast_convolution(weights: jax.Array, x: jax.Array, *norm: jax.Array) -> jax.Array:
-        arrays = x.reshape(images.aval.shape), Activation(*norm) if norm else None, weights
-        parts = [jax.tree.map(lambda a, i=i: _group(a, i, groups), arrays) for i in range(groups)]
-        return jnp.concatenate([kernel(*part, stride) for part in parts], -1)
-
-    function, inputs = (
-        fast_convolution,
-        [weights, *(_before_activation(images, sources) or [images])],
-    )
+    options = Options(stride, jnp.dtype(jnp.bfloat16) if bfloat16 else images.aval.dtype)
     if _is_depthwise(equation):
-        function, inputs = depthwise, [images, weights]
+        return _call(depthwise, [images, weights], equation)
+    inputs = [weights, *(_before_activation(images, sources) or [images])]
+    return _call(partial(_convolution, images.aval.shape, groups, kernel, options), inputs, equation)
+
+
+# Layers of one shape share what is traced and differentiated for the first.
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _convolution(
+    shape: tuple[int, ...], groups: int, kernel: Callable, options: Options, *arrays: jax.Array
+) -> jax.Array:
+    weights, x, *norm = arrays
+    inputs = x.reshape(shape), Activation(*norm) if norm else None, weights
+    parts = [jax.tree.map(lambda a, i=i: _group(a, i, groups), inputs) for i in range(groups)]
+    return jnp.concatenate([kernel(*part, options) for part in parts], -1)
+
+
+def _call(function: Callable, inputs: list[Any], replaced: Equation) -> Equation:
+    """The equation that calls a compiled function on `inputs`, for the outputs of another."""
     (call,) = jax.make_jaxpr(function)(*(value.aval for value in inputs)).eqns
-    return call.replace(invars=inputs, outvars=equation.outvars)
+    return call.replace(invars=inputs, outvars=replaced.outvars)
 
 
 def _group(array: jax.Array, index: int, groups: int) -> jax.Array:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import platform
 import sys
+from pathlib import Path
 
 _MAX_DEVICES = 8  # Each keeps a copy of the train state.
 _XLA_FLAGS = (
@@ -19,6 +20,12 @@ _TUNABLES, _HUGE_PAGES = "GLIBC_TUNABLES", "glibc.malloc.hugetlb"
 def usable_cores() -> int:
     """This process's own, which under a scheduler are fewer than the machine's."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def has_bfloat16_instructions() -> bool:
+    """Whether this is an x86 CPU with AVX-512's, as from AMD's Zen 4 and Intel's Cooper Lake."""
+    about = Path("/proc/cpuinfo")
+    return about.exists() and "avx512_bf16" in about.read_text()
 
 
 def use_every_core() -> None:

@@ -1,7 +1,8 @@
 """3x3 convolution at stride 1 by Winograd's F(4x4, 3x3) (Lavin and Gray 2016), for CPUs.
 
 Each 4x4 tile of the output takes 36 products for each pair of channels, where the direct form takes
-144. The result differs by rounding: about 1e-5 of its largest value, in float32.
+144. The result differs by rounding: about 1e-6 of its size in float32, and 1% with factors in
+bfloat16.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,24 +10,24 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
+
+from mdajax.cpu.products import apart, product, summed_products
 
 _TILE = 4
-_OF_INPUT = np.array(
-    [
-        [4, 0, -5, 0, 1, 0],
-        [0, -4, -4, 1, 1, 0],
-        [0, 4, -4, -1, 1, 0],
-        [0, -2, -1, 2, 1, 0],
-        [0, 2, -1, -2, 1, 0],
-        [0, 4, 0, -5, 0, 1],
-    ]
-)
-_OF_KERNEL = (
-    np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-)
-_OF_OUTPUT = np.array(
-    [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
-)
+# With infinity. These round half as much as the usual 0, 1, -1, 2 and -2.
+_POINTS = 0, 0.75, -0.75, 1.5, -1.5
+
+
+def _powers(count: int) -> np.ndarray:
+    """Evaluates a polynomial of `count` coefficients at each point."""
+    return np.vstack([np.vander(_POINTS, count, increasing=True), np.eye(count)[-1]])
+
+
+_INTERPOLATION = np.linalg.inv(_powers(6)).T
+_SCALES = np.array([[row[abs(row) > 1e-9][-1]] for row in _INTERPOLATION])
+_OF_INPUT = (_INTERPOLATION / _SCALES).round(9)
+_OF_KERNEL, _OF_OUTPUT = _SCALES * _powers(3), _powers(_TILE).T
 _MIN_CHANNELS = 32
 
 
@@ -42,24 +43,25 @@ def pays(x: jax.Array, kernel: jax.Array, stride: int) -> bool:
     )
 
 
-def forward(kernel: jax.Array) -> Callable[[jax.Array], jax.Array]:
+def forward(kernel: jax.Array, factors: DTypeLike) -> Callable[[jax.Array], jax.Array]:
     """The convolution by this [3, 3, I, O] kernel."""
-    weights = _kernel_points(kernel)
-    return lambda x: _to_pixels(_to_points(x, _OF_INPUT) @ weights, x.shape)
+    weights = _kernel_points(kernel).astype(factors)
+    return lambda x: _to_pixels(product(_to_points(x, _OF_INPUT, factors), weights, factors), x.shape)
 
 
-def backward(kernel: jax.Array) -> tuple[Callable, Callable]:
+def backward(kernel: jax.Array, factors: DTypeLike) -> tuple[Callable, Callable]:
     """A function from `x, dy` to `dx, sums`, and one from the sums to the kernel's gradient.
 
     `dx` is `dy` convolved with the reversed kernel. Pulling `x` back through that convolution
     gives the sums, and so both share one transform of `dy`.
     """
     weights, to_kernel = jax.vjp(lambda k: _kernel_points(k[::-1, ::-1].swapaxes(2, 3)), kernel)
+    weights = weights.astype(factors)
 
     def gradients(x: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
-        points = _to_points(dy, _OF_INPUT)
-        sums = jnp.einsum("pto,pti->poi", points, _to_points(x, _OF_OUTPUT.T))
-        return _to_pixels(points @ weights, x.shape), sums
+        points = _to_points(dy, _OF_INPUT, factors)
+        sums = summed_products(points, _to_points(x, _OF_OUTPUT.T, factors), factors)
+        return _to_pixels(product(points, weights, factors), x.shape), sums
 
     return gradients, lambda sums: to_kernel(sums)[0]
 
@@ -69,16 +71,16 @@ def _kernel_points(kernel: jax.Array) -> jax.Array:
     return points.reshape(-1, *kernel.shape[2:])
 
 
-def _to_points(x: jax.Array, matrix: np.ndarray) -> jax.Array:
+def _to_points(x: jax.Array, matrix: np.ndarray, dtype: DTypeLike) -> jax.Array:
     """[B, H, W, C] to [36, tiles, C], by `matrix` along both sides of each tile and its margin."""
     reach = matrix.shape[1]
     margin = (reach - _TILE) // 2
     sides = [(margin, margin + -side % _TILE) for side in x.shape[1:3]]
-    x = _apart(jnp.pad(x, [(0, 0), *sides, (0, 0)]))
-    for _ in sides:  # Each round puts an axis in front, and so brings the other side to axis 2.
+    x = apart(jnp.pad(x, [(0, 0), *sides, (0, 0)]))
+    for own in x.dtype, dtype:  # Each round puts an axis in front, and so brings the other side to axis 2.
         span = x.shape[2] - reach + 1
         taps = [jax.lax.slice_in_dim(x, i, i + span, _TILE, axis=2) for i in range(reach)]
-        x = _apart(jnp.stack(_combined(matrix, taps)))
+        x = apart(jnp.stack(_combined(matrix, taps)).astype(own))
     return x.reshape(len(matrix) ** 2, -1, x.shape[-1])
 
 
@@ -87,7 +89,7 @@ def _to_pixels(points: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     count, height, width, _ = shape
     down, across = -(-height // _TILE), -(-width // _TILE)
     rows = jnp.unstack(points.reshape(6, 6, count, down, across, -1))
-    columns = jnp.unstack(_apart(jnp.stack(_combined(_OF_OUTPUT, rows), axis=3)))
+    columns = jnp.unstack(apart(jnp.stack(_combined(_OF_OUTPUT, rows), axis=3)))
     pixels = jnp.stack(_combined(_OF_OUTPUT, columns), axis=4)
     return pixels.reshape(count, _TILE * down, _TILE * across, -1)[:, :height, :width]
 
@@ -107,8 +109,3 @@ def _combined(matrix: np.ndarray, arrays: Sequence[jax.Array]) -> list[jax.Array
         return total
 
     return [of_row(row) for row in matrix.tolist()]
-
-
-def _apart(x: jax.Array) -> jax.Array:
-    """Stops XLA from fusing the work for `x` into each of its uses, and so repeating it."""
-    return jax.lax.optimization_barrier(x)

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import jax.numpy as jnp
-
 from mdajax import console
 from mdajax.config.experiment import Experiment
 from mdajax.data.splits import SPLITS
@@ -34,7 +32,7 @@ def facts(experiment: Experiment) -> dict[str, str]:
     sharing = f" shared_blocks={config.model.shared_blocks}, heads:" if is_shared else " one head:"
     among = "" if config.method == "multi_da" else f" ({config.augmentations})"
     about = {
-        "Devices": f"{devices.describe()}, {jnp.dtype(experiment.recipe.model.dtype).name}",
+        "Devices": f"{devices.describe()}, {'bfloat16' if experiment.recipe.bfloat16 else 'float32'}",
         "Data": f"{config.data.name}: {counts} images at {height} x {width}{tested}",
         "Classes": f"{dataset.num_classes:,}: {some_of(dataset.class_names, 8)}",
         "Model": f"{config.model.name}{start},{sharing} {', '.join(experiment.head_names)}{among}",

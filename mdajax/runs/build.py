@@ -108,12 +108,13 @@ def _with_validation(config: ConfigDict, dataset: Dataset, format_version: int) 
 
 def _recipe(config: ConfigDict, dataset: Dataset, crop: CropSpec, pretrained: Variables) -> Recipe:
     augmenters = build_augmenters(config, dataset, Shards())
+    bfloat16 = devices.has_bfloat16() if config.precision == "auto" else config.precision == "bfloat16"
     model = MultiHead(
         plan.backbone_of(config).stages(dataset.num_classes),
         Normalization(dataset.mean, dataset.std),
         num_heads=len(augmenters),
         shared_blocks=config.model.shared_blocks,
-        dtype=_dtype(config.precision),
+        dtype=jnp.bfloat16 if bfloat16 and devices.platform() != "cpu" else jnp.float32,
         tta=config.data.tta,
     )
     is_scaled = config.optimizer.family_rate and config.model.pretrained
@@ -128,6 +129,7 @@ def _recipe(config: ConfigDict, dataset: Dataset, crop: CropSpec, pretrained: Va
         dataset.num_classes,
         loss=_loss(config),
         learning_rate=rate,
+        bfloat16=bfloat16,
         pool_views=config.model.batch_norm == "pooled",
         label_smoothing=config.label_smoothing,
         # Dropout would blur what heads teach each other (Hu et al. 2022, section IV.B).
@@ -173,9 +175,3 @@ def _loss(config: ConfigDict) -> Callable[..., Any]:
         return losses / len(labels) ** power, metrics
 
     return reduced
-
-
-def _dtype(precision: str) -> jnp.dtype:
-    if precision == "auto":
-        precision = "bfloat16" if devices.has_bfloat16() else "float32"
-    return jnp.dtype(precision)

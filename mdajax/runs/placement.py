@@ -38,7 +38,7 @@ def placed_recipe(experiment: Experiment) -> Recipe:
 def _splits_exactly(experiment: Experiment, is_padded: bool) -> bool:
     """Tries the backbone on a few unlike images, whole and on two simulated devices."""
     model = experiment.recipe.model.clone(num_heads=1, dtype=np.float32)
-    whole = dataclasses.replace(experiment.recipe, model=model, can_split=False)
+    whole = dataclasses.replace(experiment.recipe, model=model, can_split=False, bfloat16=False)
     split = dataclasses.replace(whole, can_split=True, shards=Shards((devices.AXIS,), 2))
     draws, count = np.random.RandomState(0), 3 if is_padded else 4
     views = draws.rand(2, count, *experiment.crop.size, 3) * draws.rand(2, count, 1, 1, 3)

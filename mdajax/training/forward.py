@@ -38,7 +38,7 @@ def forward(
 
     shard = shards.take(views, 1), shards.take(jax.random.split(key, views.shape[:2]), 1)
     of_views = jax.vmap(of_view, out_axes=(-3, 0), axis_name=VIEWS)
-    logits, changes = with_fast_convolutions(lambda: of_views(*shard), training=True)
+    logits, changes = with_fast_convolutions(lambda: of_views(*shard), training=True, bfloat16=recipe.bfloat16)
     logits = shards.gather(logits, views.shape[1], logits.ndim - 2)
     changes = jax.tree.map(lambda by_view: by_view.mean(0), changes)
     return logits.reshape(*logits.shape[:-3], *shape, -1), changes

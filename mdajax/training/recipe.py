@@ -21,6 +21,7 @@ class Recipe:
     Attributes:
         loss: from logits, labels and beta to [N, B] losses, or to those and a dict of metrics.
         learning_rate: the optimiser's schedule, for the log.
+        bfloat16: whether products are in that. On a CPU the model's arrays are float32 even so.
         pool_views: whether BatchNorm's statistics are of all views together, or of each.
         pretrained: a plain network's variables, or some of them, to start from.
         measured: gives more of them, which follow from the data.
@@ -37,6 +38,7 @@ class Recipe:
     num_classes: int
     loss: Callable[[jax.Array, jax.Array, jax.Array], Any] = multi_da_loss
     learning_rate: optax.Schedule | None = None
+    bfloat16: bool = False
     pool_views: bool = True
     label_smoothing: float = 0.0
     dropout: float = 0.0
