@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 _BINS, _LOG_LIMIT = 10, 5.0
 
@@ -31,7 +31,7 @@ def log_loss(logits: np.ndarray, labels: np.ndarray) -> float:
     """With one more example's worth of doubt, as a few right answers are no proof (Platt 1999)."""
     if not len(labels):
         return 0.0
-    log_p, doubt = special.log_softmax(logits, axis=1), 1 / (len(labels) + 2)
+    log_p, doubt = scipy.special.log_softmax(logits, axis=1), 1 / (len(labels) + 2)
     right = log_p[np.arange(len(labels)), labels].mean(dtype=float)
     return -(1 - doubt) * right - doubt * log_p.mean(dtype=float)
 
@@ -45,4 +45,4 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     if not len(labels):
         return 1.0
     limits, options = (-_LOG_LIMIT, _LOG_LIMIT), {"xatol": 1e-3}
-    return float(np.exp(optimize.minimize_scalar(loss, bounds=limits, options=options).x))
+    return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=limits, options=options).x))

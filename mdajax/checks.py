@@ -39,16 +39,28 @@ def check_images(images: jax.Array) -> None:
         raise ValueError(
             f"images must be floats in [0, 1], got {images.dtype}. Convert them with images / 255."
         )
+    _check_rgb(images)
+
+
+def _check_rgb(images: jax.Array, others: str = "") -> None:
     if images.ndim != 4 or images.shape[-1] != 3:
         raise ValueError(
-            f"images must be [B, H, W, 3], got {list(images.shape)}. Use images[None] for one"
-            " image, and images.transpose(0, 2, 3, 1) for channels-first ones."
+            f"images must be [B, H, W, 3]{others}, got {list(images.shape)}. Use images[None] for"
+            " one image, and images.transpose(0, 2, 3, 1) for channels-first ones."
         )
 
 
 def check_batch(images: jax.Array, labels: jax.Array) -> None:
-    """Requires [B, H, W, 3] float images and their [B, C] class probabilities."""
-    check_images(images)
+    """Requires uint8 or float images, RGB or grey, and their [B, C] class probabilities."""
+    if images.dtype != jnp.uint8 and not jnp.issubdtype(images.dtype, jnp.floating):
+        raise ValueError(
+            f"images must be uint8, or floats in [0, 1], got {images.dtype}. Convert them with"
+            " images / 255."
+        )
+    # [H, W, 3] is likelier one colour image than a batch of grey ones that are 3 pixels wide.
+    is_grey = images.shape[3:] == (1,) or (images.ndim == 3 and images.shape[-1] not in (1, 3))
+    if not is_grey:
+        _check_rgb(images, ", or grey as [B, H, W, 1] or [B, H, W]")
     check_labels(labels, "B, C")
     if len(images) != len(labels):
         raise ValueError(f"Got {len(images)} images but {len(labels)} labels.")

@@ -1,6 +1,7 @@
 """Writing for people to read. A console that is closed, full or narrow never stops the work."""
 
 import contextlib
+import math
 import re
 import sys
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LOG_SECONDS = 10
 
 
 class _Stream:
@@ -37,8 +39,22 @@ def say(text: str, stream: str = "stdout") -> None:
     _Stream(stream).write(_CONTROLS.sub(lambda match: repr(match[0])[1:-1], text) + "\n")
 
 
+class _Lines(_Stream):
+    """Gives each redraw of a bar a line of its own, for a log file or a notebook."""
+
+    def write(self, text: str) -> None:
+        if line := _CONTROLS.sub("", text.replace("\x1b[A", "")).strip():
+            super().write(line + "\n")
+
+
 def progress_bar(*arguments: Any, **options: Any) -> "tqdm[Any]":
-    """A bar on standard error. A log file keeps every redraw, so it gets few."""
+    """A bar on standard error. Anything but a terminal gets a plain line every ten seconds."""
+    options.pop("name", None)  # Of the hub's downloads.
     stream: Any = _Stream("stderr")
-    redraw = 0.2 if stream.isatty() else 10
-    return tqdm(*arguments, file=stream, mininterval=redraw, dynamic_ncols=True, **options)
+    if stream.isatty():
+        return tqdm(*arguments, **options, file=stream, mininterval=0.2, dynamic_ncols=True)
+    delay = options.pop("delay", 0) and _LOG_SECONDS
+    stream, plain = _Lines("stderr"), {"ncols": 0, "delay": delay, "mininterval": _LOG_SECONDS}
+    if "bar_format" in options:
+        options["bar_format"], plain["ncols"] = options["bar_format"].replace("|{bar}|", ""), 999
+    return tqdm(*arguments, **options | plain, file=stream, maxinterval=math.inf)

@@ -25,13 +25,21 @@ class Interrupted(KeyboardInterrupt):
         self.signal_number = signal_number
 
 
-def unknown_name(what: str, name: str, known: Iterable[str]) -> UserError:
-    """The error for a name that is not among `known`, with the likeliest one first."""
+def unknown_name(what: str, name: str, known: Iterable[str], listing: str = "") -> UserError:
+    """The error for a name that is not among `known`. `listing` says where to find many."""
     known = list(known)
-    close = difflib.get_close_matches(name.lower(), known, n=1)
-    hint = f"Did you mean {close[0]!r}? " if close else ""
-    choices = f"Choose from: {', '.join(known)}." if len(known) <= 20 else "--help lists them all."
-    return UserError(f"Unknown {what} {name!r}. {hint}{choices}")
+    choices = listing or f"Choose from: {', '.join(known)}."
+    return UserError(f"Unknown {what} {name!r}. {did_you_mean(name, known)}{choices}")
+
+
+def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """A question that offers the nearest name, if any is near. `b` is near to `a.b`."""
+    known, name = list(known), name.lower()
+    leaves = {own.rpartition(".")[2]: own for own in reversed(known)}
+    close = difflib.get_close_matches(name, [*known, *leaves], 1, cutoff)
+    return (
+        f"Did you mean {close[0] if close[0] in known else leaves[close[0]]!r}? " if close else ""
+    )
 
 
 def some_of(names: Sequence[str], most: int = 3) -> str:

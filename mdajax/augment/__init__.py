@@ -1,6 +1,7 @@
 """Batched augmentations that run on the device: `(key, images, labels) -> (images, labels)`.
 
-Images are [B, H, W, 3] floats in [0, 1] and labels are [B, C] class probabilities.
+Images are uint8, or floats in [0, 1]. They are [B, H, W, 3], or grey as [B, H, W, 1] or [B, H, W],
+and come back as they came. Labels are [B, C] class probabilities.
 """
 
 from mdajax.augment import teach

@@ -2,10 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike
 
-from mdajax.augment.geometry import IN_BOUNDS
+from mdajax.augment.indexing import histograms, look_up
 
 
 def invert(image: jax.Array) -> jax.Array:
@@ -43,13 +42,13 @@ def autocontrast(image: jax.Array) -> jax.Array:
 
 def equalize(image: jax.Array) -> jax.Array:
     """Flattens each channel's histogram."""
-    counts = _histograms(image)
+    counts = histograms(image)
     below = jnp.cumsum(counts, axis=1) - counts
     step = jnp.where(counts > 0, below, 0).max(axis=1, keepdims=True) // 255
     levels = (below + step // 2) // jnp.maximum(step, 1)
     # Under `where`, XLA would fuse the division into the look-up, and repeat it for each pixel.
     tables = _to_uint8(jnp.where(step > 0, levels, jnp.arange(256)))
-    return jax.lax.cond(step.any(), _look_up, lambda image, _: image, image, tables)
+    return jax.lax.cond(step.any(), look_up, lambda image, _: image, image, tables)
 
 
 def brightness(image: jax.Array, factor: ArrayLike) -> jax.Array:
@@ -104,18 +103,6 @@ def _blend(base: ArrayLike, image: jax.Array, factor: ArrayLike) -> jax.Array:
 def _rows(image: jax.Array) -> jax.Array:
     """[H, W * 3]: a CPU vectorises work along these rows, but not along three channels."""
     return image.reshape(len(image), -1)
-
-
-def _histograms(image: jax.Array) -> jax.Array:
-    return jnp.zeros(3 * 256, jnp.int32).at[_table_index(image)].add(1, **IN_BOUNDS).reshape(3, 256)
-
-
-def _look_up(image: jax.Array, tables: jax.Array) -> jax.Array:
-    return tables.ravel().at[_table_index(image)].get(**IN_BOUNDS).reshape(image.shape)
-
-
-def _table_index(image: jax.Array) -> jax.Array:
-    return jnp.ravel(_rows(image) + np.tile(256 * np.arange(3, dtype=np.int32), image.shape[1]))
 
 
 def _whole(amount: ArrayLike) -> jax.Array:

@@ -5,12 +5,12 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from mdajax.augment.batches import on_whole_batch
+from mdajax.augment.batches import on_bytes_or_floats
 from mdajax.augment.protocol import Labelled
 from mdajax.checks import check_range
 
 
-@on_whole_batch
+@on_bytes_or_floats
 def random_crop(
     key: jax.Array, images: jax.Array, labels: jax.Array, *, padding: int = 4
 ) -> Labelled:
@@ -19,7 +19,7 @@ def random_crop(
     return _crop(key, images, padding), labels
 
 
-@on_whole_batch
+@on_bytes_or_floats
 def random_flip(key: jax.Array, images: jax.Array, labels: jax.Array) -> Labelled:
     """Mirrors each of the [B, H, W, 3] images left to right with probability one half."""
     return _flip(key, images), labels

@@ -30,7 +30,7 @@ def cutout(
 
     Args:
         key: a random key.
-        images: [B, H, W, 3] floats in [0, 1].
+        images: [B, H, W, 3] or grey, as uint8 or floats in [0, 1].
         labels: [B, C] class probabilities, returned as they are.
         side: in pixels, before the edges cut it. May be traced.
         fill: a grey level or an RGB colour; the data's mean is 0 once standardised.
@@ -52,7 +52,7 @@ def random_erasing(
 
     Args:
         key: a random key.
-        images: [B, H, W, 3] floats in [0, 1].
+        images: [B, H, W, 3] or grey, as uint8 or floats in [0, 1].
         labels: [B, C] class probabilities, returned as they are.
         probability: each image's chance of getting a box. May be traced.
         max_area: a box hides from 2% up to this share, at an aspect of up to 3.3. May be traced.

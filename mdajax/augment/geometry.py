@@ -4,15 +4,13 @@ A warp is a [2, 3] matrix that takes an output position (x, y, 1) to its source,
 `Image.transform`. Building the matrix apart from applying it lets all warps share one gather.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from mdajax.augment.indexing import take_pixels
+
 GREY = 128
-#: Options that spare an indexing operation its checks.
-IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 Size = tuple[int, int]
 
@@ -44,16 +42,19 @@ def translation_y(size: Size, share: ArrayLike) -> jax.Array:
     return jnp.array([[1.0, 0.0, 0.0], [0.0, 1.0, share * size[0]]])
 
 
-def warp(image: jax.Array, matrix: jax.Array, fill: int = GREY) -> jax.Array:
-    """Samples the nearest pixel, in Pillow's 16.16 fixed point; `fill` lies beyond the edges."""
+def warp(image: jax.Array, matrix: jax.Array, stretch: float = 2) -> jax.Array:
+    """Samples the nearest pixel, in Pillow's 16.16 fixed point. Grey lies beyond the edges.
+
+    `stretch` bounds the sum of the magnitudes in each row of the matrix, but for its shift.
+    """
     height, width, _ = image.shape
     from_centres = matrix.at[:, 2].add((matrix[:, 0] + matrix[:, 1]) / 2)
     fixed = jnp.floor(from_centres * 65536 + 0.5).astype(jnp.int32)
     x, y = jnp.arange(width), jnp.arange(height)[:, None]
     column, row = ((fixed[i, 0] * x + fixed[i, 1] * y + fixed[i, 2]) >> 16 for i in range(2))
     inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
-    pixels = jnp.take(image.reshape(-1, 3), row * width + column, axis=0, mode="clip")
-    return jnp.where(inside[..., None], pixels, fill)
+    pixels = take_pixels(image, row.clip(0, height - 1), column.clip(0, width - 1), stretch)
+    return jnp.where(inside[..., None], pixels, GREY)
 
 
 def box_mask(size: Size, centre: jax.Array, extent: jax.Array) -> jax.Array:

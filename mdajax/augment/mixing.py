@@ -27,7 +27,7 @@ def mixup(
 
     Args:
         key: a random key.
-        images: [B, H, W, 3] floats in [0, 1]. A batch of one comes back unchanged.
+        images: [B, H, W, 3] or grey, as uint8 or floats in [0, 1]. One alone is left as it is.
         labels: [B, C] class probabilities.
         alpha: the partner's share is drawn from Beta(alpha, alpha). May be traced.
         per_batch: draw one share for the whole batch, not one for each example. Static.
@@ -48,7 +48,7 @@ def cutmix(
 
     Args:
         key: a random key.
-        images: [B, H, W, 3] floats in [0, 1]. A batch of one comes back unchanged.
+        images: [B, H, W, 3] or grey, as uint8 or floats in [0, 1]. One alone is left as it is.
         labels: [B, C] class probabilities, mixed by the area that was really pasted.
         alpha: the box's share of the area, before the edges cut it, is drawn from
             Beta(alpha, alpha). May be traced.

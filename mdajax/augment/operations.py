@@ -1,6 +1,7 @@
 """Applies a different named operation to each image of a batch."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mdajax.augment import colour, geometry
-from mdajax.augment.batches import map_rows
+from mdajax.augment.batches import map_rows, to_bytes, to_floats
 
 _WARPS = {
     "rotate": geometry.rotation,
@@ -44,16 +45,27 @@ class Choice(NamedTuple):
     centre: jax.Array
 
 
-def apply_operations(
-    images: jax.Array, choices: Choice, names: Sequence[str] = OPERATIONS
+def apply_in_turn(
+    images: jax.Array, rounds: Choice, names: Sequence[str] = OPERATIONS, max_slope: float = 1
 ) -> jax.Array:
-    """Gives each of the uint8 [B, H, W, 3] images its own choice. Only `names` are compiled."""
-    apply = _dispatcher(names)
-    return map_rows(lambda pair: apply(*pair), (images, choices))
+    """Applies [rounds, B] choices to [B, H, W, 3] images, on 8 bits.
+
+    Only the operations in `names` are compiled, and no shear is steeper than `max_slope`.
+    """
+    apply, is_float = _dispatcher(names, 1 + max_slope), images.dtype != jnp.uint8
+
+    def of_image(pair: tuple[jax.Array, Choice]) -> jax.Array:
+        image, choices = pair
+        pixels = to_bytes(image) if is_float else image
+        pixels, _ = jax.lax.scan(lambda x, choice: (apply(x, choice), None), pixels, choices)
+        return to_floats(pixels).astype(image.dtype) if is_float else pixels
+
+    return map_rows(of_image, (images, jax.tree.map(lambda x: x.swapaxes(0, 1), rounds)))
 
 
-def _dispatcher(names: Sequence[str]) -> Callable[[jax.Array, Choice], jax.Array]:
-    actions = [_OTHERS.get(name if name in names else "identity", _warp) for name in OPERATIONS]
+def _dispatcher(names: Sequence[str], stretch: float) -> Callable[[jax.Array, Choice], jax.Array]:
+    warp = partial(_warp, stretch=stretch)
+    actions = [_OTHERS.get(name if name in names else "identity", warp) for name in OPERATIONS]
     branches = list(dict.fromkeys(actions))
     branch_of = np.array([branches.index(action) for action in actions])
     return lambda image, choice: jax.lax.switch(
@@ -61,7 +73,7 @@ def _dispatcher(names: Sequence[str]) -> Callable[[jax.Array, Choice], jax.Array
     )
 
 
-def _warp(image: jax.Array, choice: Choice) -> jax.Array:
+def _warp(image: jax.Array, choice: Choice, stretch: float) -> jax.Array:
     size = image.shape[0], image.shape[1]
     matrices = jnp.stack([matrix(size, choice.amount) for matrix in _WARPS.values()])
-    return geometry.warp(image, jnp.take(matrices, choice.operation, axis=0, mode="clip"))
+    return geometry.warp(image, jnp.take(matrices, choice.operation, axis=0, mode="clip"), stretch)

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from mdajax.augment import magnitudes
-from mdajax.augment.batches import on_whole_batch
+from mdajax.augment.batches import on_bytes_or_floats, on_whole_batch
 from mdajax.augment.geometry import random_pixels
 from mdajax.augment.learned_policies import POLICIES
-from mdajax.augment.magnitudes import INCREASING, Magnitudes, Span
-from mdajax.augment.operations import OPERATIONS, SKIP, Choice, apply_operations
+from mdajax.augment.magnitudes import TABLES, Magnitudes, Span
+from mdajax.augment.operations import OPERATIONS, SKIP, Choice, apply_in_turn
 from mdajax.augment.protocol import Labelled
 from mdajax.checks import check_range, checked_amount
 from mdajax.errors import unknown_name
@@ -23,7 +23,7 @@ from mdajax.errors import unknown_name
 _AUGMIX_DEPTH = 3
 
 
-@on_whole_batch
+@on_bytes_or_floats
 def randaugment(
     key: jax.Array,
     images: jax.Array,
@@ -31,20 +31,25 @@ def randaugment(
     *,
     num_ops: int = 2,
     magnitude: ArrayLike = 5,
-    table: Magnitudes = INCREASING,
+    table: Magnitudes | str = "increasing",
 ) -> Labelled:
     """RandAugment (Cubuk et al. 2020), drawn afresh for each image.
 
     Args:
         key: a random key.
-        images: [B, H, W, 3] floats in [0, 1].
+        images: [B, H, W, 3] or grey, as uint8 or floats in [0, 1].
         labels: [B, C] class probabilities, returned as they are.
         num_ops: how many operations to apply in turn, drawn uniformly with replacement. Static.
         magnitude: their strength, from 0 to 10. May be traced.
-        table: the operations to draw from, and what the magnitude means for each.
+        table: the operations to draw from, and what the magnitude means for each: `increasing`,
+            `efficientnet`, or a `Span` for each operation's name. Static.
     """
     check_range("num_ops", num_ops, 0)
     magnitude = checked_amount("magnitude", magnitude, 0, 10)
+    if isinstance(table, str):
+        if table not in TABLES:
+            raise unknown_name("table", table, TABLES)
+        table = TABLES[table]
     for name in table:
         if name not in OPERATIONS:
             raise unknown_name("operation", name, OPERATIONS)
@@ -53,16 +58,16 @@ def randaugment(
     return _randaugment(key, images, magnitude, num_ops, tuple(table.items())), labels
 
 
-@on_whole_batch
+@on_bytes_or_floats
 def trivial_augment(key: jax.Array, images: jax.Array, labels: jax.Array) -> Labelled:
     """TrivialAugment (Müller and Hutter 2021): one operation at any of 31 wide-ranging strengths.
 
-    Takes [B, H, W, 3] floats in [0, 1], and returns their [B, C] labels as they are.
+    The labels are returned as they are.
     """
     return _trivial_augment(key, images), labels
 
 
-@on_whole_batch
+@on_bytes_or_floats
 def autoaugment(
     key: jax.Array, images: jax.Array, labels: jax.Array, *, policy: str = "imagenet"
 ) -> Labelled:
@@ -70,7 +75,7 @@ def autoaugment(
 
     Args:
         key: a random key.
-        images: [B, H, W, 3] floats in [0, 1].
+        images: [B, H, W, 3] or grey, as uint8 or floats in [0, 1].
         labels: [B, C] class probabilities, returned as they are.
         policy: `cifar10` or `imagenet`, after the data that it was found on. Static.
     """
@@ -94,7 +99,7 @@ def augmix(
 
     Args:
         key: a random key.
-        images: [B, H, W, 3] floats in [0, 1].
+        images: [B, H, W, 3] or grey, as uint8 or floats in [0, 1].
         labels: [B, C] class probabilities, returned as they are.
         severity: the greatest strength of an operation, from 0.1 to 10. May be traced.
         width: how many chains, each of one to three operations. Static.
@@ -103,7 +108,7 @@ def augmix(
     return _augmix(key, images, checked_amount("severity", severity, 0.1, 10), width), labels
 
 
-@on_whole_batch
+@on_bytes_or_floats
 def color_jitter(
     key: jax.Array,
     images: jax.Array,
@@ -118,7 +123,7 @@ def color_jitter(
 
     Args:
         key: a random key.
-        images: [B, H, W, 3] floats in [0, 1].
+        images: [B, H, W, 3] or grey, as uint8 or floats in [0, 1].
         labels: [B, C] class probabilities, returned as they are.
         brightness, contrast, saturation: each factor lies within this of 1. May be traced.
         hue: the greatest shift, in turns of the colour wheel, up to 0.5. May be traced.
@@ -138,7 +143,10 @@ def _randaugment(
 ) -> jax.Array:
     table = dict(spans)
     draw = partial(_draw, shape=images.shape, table=table, magnitude=jnp.clip(magnitude, 0, 10))
-    return _in_turn(images, jax.vmap(draw)(jax.random.split(key, num_ops)), tuple(table))
+    shears = [span for name, span in spans if name.startswith("shear")]
+    slope = max((abs(start) + abs(end - start) for start, end, _ in shears), default=0)
+    choices = jax.vmap(draw)(jax.random.split(key, num_ops))
+    return apply_in_turn(images, choices, tuple(table), max(slope, 1))
 
 
 @jax.jit
@@ -147,7 +155,7 @@ def _trivial_augment(key: jax.Array, images: jax.Array) -> jax.Array:
     table = magnitudes.trivial_table(*images.shape[1:3])
     magnitude = jax.random.randint(level_key, (len(images),), 0, 31) / 3
     draw = partial(_draw, shape=images.shape, table=table, magnitude=magnitude)
-    return _in_turn(images, jax.vmap(draw)(key[None]), tuple(table))
+    return apply_in_turn(images, jax.vmap(draw)(key[None]), tuple(table))
 
 
 @partial(jax.jit, static_argnames="policy")
@@ -163,7 +171,9 @@ def _autoaugment(key: jax.Array, images: jax.Array, policy: str) -> jax.Array:
         return _draw(key, images.shape, table, level * 10 / 9, row.astype(jnp.int32))
 
     choices = jax.vmap(draw)(jax.random.split(key), rows, levels)
-    return _in_turn(images, _only(jax.random.bernoulli(chance_key, chances), choices), tuple(table))
+    return apply_in_turn(
+        images, _only(jax.random.bernoulli(chance_key, chances), choices), tuple(table)
+    )
 
 
 @partial(jax.jit, static_argnames="width")
@@ -175,7 +185,9 @@ def _augmix(key: jax.Array, images: jax.Array, severity: ArrayLike, width: int) 
     choices = jax.vmap(lambda key, level: _draw(key, chains.shape, table, level))(keys, levels)
     depths = jax.random.randint(depth_key, (len(chains),), 1, _AUGMIX_DEPTH + 1)
     is_used = jnp.arange(_AUGMIX_DEPTH)[:, None] < depths
-    chains = _in_turn(chains, _only(is_used, choices), tuple(table)).reshape(width, *images.shape)
+    chains = apply_in_turn(chains, _only(is_used, choices), tuple(table)).reshape(
+        width, *images.shape
+    )
     # Exponentials over their sum are Dirichlet(1, ..., 1).
     weights = jax.random.exponential(weight_key, (width, len(images), 1, 1, 1)) + 1e-12
     mixed = sum(weights / weights.sum(0) * chains)  # `.sum(0)` is ten times slower on a CPU.
@@ -190,18 +202,9 @@ def _color_jitter(key: jax.Array, images: jax.Array, reaches: list[ArrayLike]) -
     order = jax.random.uniform(order_key, shape).argsort(0)
     offsets = jnp.array(reaches)[order] * jax.random.uniform(amount_key, shape, minval=-1)
     amounts = jnp.array([1, 1, 1, 0])[order] + offsets
-    return _in_turn(images, Choice(_numbers(names)[order], amounts, jnp.zeros((*shape, 2))), names)
-
-
-def _in_turn(images: jax.Array, rounds: Choice, names: Sequence[str]) -> jax.Array:
-    """Applies [rounds, B] choices among the operations in `names`."""
-
-    def apply_round(pixels: jax.Array, choices: Choice) -> tuple[jax.Array, None]:
-        return apply_operations(pixels, choices, names), None
-
-    pixels = jnp.round(images.astype(jnp.float32).clip(0, 1) * 255).astype(jnp.uint8)
-    pixels, _ = jax.lax.scan(apply_round, pixels, rounds)
-    return (pixels.astype(jnp.float32) / 255).astype(images.dtype)
+    return apply_in_turn(
+        images, Choice(_numbers(names)[order], amounts, jnp.zeros((*shape, 2))), names
+    )
 
 
 def _draw(

@@ -1,31 +1,37 @@
-"""Chooses the command, and turns its outcome into an exit code."""
+"""Chooses the command, and turns its outcome into an exit code.
 
+A command's module has `parse` and `run`. Only `run` may import JAX, so that help comes at once.
+"""
+
+import importlib
 import signal
 from collections.abc import Sequence
-
-import jax
+from types import ModuleType
 
 import mdajax
-from mdajax.cli import evaluate, export, predict, preview, sweep, train
-from mdajax.cli.process import prepare_process
+from mdajax.cli import finished
 from mdajax.console import say
 from mdajax.errors import OUT_OF_ROOM, Interrupted, RunFailed, UserError, unknown_name
 
-_COMMANDS = {
-    "train": train,
-    "predict": predict,
-    "evaluate": evaluate,
-    "export": export,
-    "preview": preview,
-    "sweep": sweep,
-}
+COMMANDS = "train", "predict", "evaluate", "export", "preview", "sweep", "check"
+
+_INTRODUCTION = """\
+usage: mdajax COMMAND [--help] ...
+
+Train image classifiers, on your own photos or with several augmentations at once.
+
+examples:
+  mdajax train photos --workdir=out       photos/ has a folder for each class
+  mdajax predict --model=out new_photos/
+  mdajax train --config=quickstart        the method, on data that is included
+
+commands:"""
 
 
-def main(arguments: Sequence[str]) -> int:
+def main(arguments: Sequence[str], *, is_own_process: bool = False) -> int:
     """Returns 0 on success, 2 for bad input, 1 for a failure and 128 + n after signal n."""
-    prepare_process()
     try:
-        _dispatch(*arguments)
+        _dispatch(*arguments, is_own_process=is_own_process)
     except Interrupted as stop:
         return _fail(str(stop), 128 + stop.signal_number)
     except KeyboardInterrupt:
@@ -40,7 +46,7 @@ def main(arguments: Sequence[str]) -> int:
         return _fail(f"Error: {error}", 1)
     except UserError as error:
         return _fail(f"Error: {error}", 2)
-    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+    except (MemoryError, RuntimeError) as error:  # JAX's errors are of the second kind.
         if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
             raise
         return _fail(
@@ -49,17 +55,26 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _dispatch(command: str = "--help", *arguments: str) -> None:
-    if command in ("-h", "--help"):
-        say("usage: mdajax COMMAND [--help] ...\n")
-        for name, module in _COMMANDS.items():
-            say(f"  {name:10}{module.__doc__}")
+def module_of(command: str) -> ModuleType:
+    if command not in COMMANDS:
+        raise unknown_name("command", command, COMMANDS)
+    return importlib.import_module(f"mdajax.cli.{command}")
+
+
+def _dispatch(command: str = "--help", *arguments: str, is_own_process: bool) -> None:
+    if command in ("-h", "--help", "help"):
+        say("\n".join([_INTRODUCTION, *(f"  {c:10}{module_of(c).__doc__}" for c in COMMANDS)]))
     elif command == "--version":
         say(mdajax.__version__)
-    elif command in _COMMANDS:
-        _COMMANDS[command].run(arguments)
     else:
-        raise unknown_name("command", command, _COMMANDS)
+        flags = module_of(command).parse(arguments)
+        flags.is_own_process = is_own_process
+        if command == "train" and (summary := finished.recall(flags)):
+            return say(summary)
+        if is_own_process:
+            importlib.import_module("mdajax.cli.process").prepare_process()
+        module_of(command).run(flags)
+    return None
 
 
 def _fail(message: str, code: int) -> int:

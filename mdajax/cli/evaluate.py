@@ -1,9 +1,10 @@
 """Measure a saved model's accuracy, or its error on corrupted images."""
 
+import argparse
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, chosen_model, expanded
+from mdajax.cli.flags import Parser, add_model_flags, add_output_flag, expanded
 from mdajax.console import say
 from mdajax.cpu.process import use_every_core
 from mdajax.files import write_atomically, write_json
@@ -12,8 +13,14 @@ from mdajax.outputs import check_output, check_place
 _MAX_IMAGE_SIZE, _MAX_LISTED = 2048, 20
 
 
-def run(arguments: Sequence[str]) -> None:
-    parser = Parser("evaluate", __doc__, "--model=DIR/model --data=FOLDER [--corruptions]")
+_EXAMPLES = """
+  mdajax evaluate --model=out --data=new_photos --report=new.html
+  mdajax evaluate --model=out --data=labels.csv --output=scores.json
+  mdajax evaluate --model=out --data=ImageNet-C --corruptions"""
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = Parser("evaluate", __doc__, "--model=DIR --data=FOLDER [options]", _EXAMPLES)
     add_model_flags(parser)
     parser.add_argument(
         "--data",
@@ -27,7 +34,13 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--corruptions", action="store_true", help="--data is ImageNet-C, CIFAR-10-C or CIFAR-100-C"
     )
-    parser.add_argument("--image-size", type=int, default=0, help="evaluate at this side instead")
+    parser.add_argument(
+        "--image-size",
+        type=int,
+        default=0,
+        metavar="SIDE",
+        help="in pixels (default: the model's own)",
+    )
     add_output_flag(parser, "also write the figures to this JSON file")
     parser.add_argument("--report", type=expanded, metavar="FILE", help="also write an HTML report")
     flags = parser.parse(arguments)
@@ -37,17 +50,21 @@ def run(arguments: Sequence[str]) -> None:
         parser.error("--labels and --report do not go with --corruptions")
     if not 0 <= flags.image_size <= _MAX_IMAGE_SIZE:
         parser.error(f"--image-size must be from 1 to {_MAX_IMAGE_SIZE}")
+    return flags
 
+
+def run(flags: argparse.Namespace) -> None:
     if flags.output:
         check_output(flags.output, _is_scores, force=flags.force)
 
     use_every_core()
+    from mdajax.cli import chosen
     from mdajax.evaluation.saved import evaluate_corruptions, evaluate_model, find_labelled
     from mdajax.reporting.report import evaluation_report, is_report, render
 
     if flags.report:
         check_output(flags.report, is_report, force=flags.force)
-    model = chosen_model(flags)
+    model = chosen.model(flags)
     source = flags.data, flags.data_name, flags.labels
     data = None if flags.corruptions else find_labelled(model, *source)
     for flag, path in ("--output", flags.output), ("--report", flags.report):

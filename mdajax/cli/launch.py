@@ -14,7 +14,7 @@ def launch(*command: str) -> NoReturn:
         pass  # A closed standard stream's number must not go to a file that we write.
     from mdajax.cli.commands import main
 
-    code = main([*command, *sys.argv[1:]])
+    code = main([*command, *sys.argv[1:]], is_own_process=True)
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

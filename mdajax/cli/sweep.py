@@ -1,19 +1,22 @@
 """Run one of the paper's tables, or compare methods or settings on any config."""
 
+import argparse
 import re
 import shlex
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-
-from mdajax.cli.flags import Parser, add_config_flags, add_force_flag, expanded, overrides
-from mdajax.config.fields import parse_field
+from mdajax.cli.flags import Parser, add_config_flags, add_force_flag, expanded
 from mdajax.console import say
 from mdajax.errors import RunFailed, UserError
 
+_EXAMPLES = """
+  mdajax sweep --plan=table1 --rows=cifar100/wrn28_2      a row of the paper's
+  mdajax sweep --plan=compare --config=quickstart --seeds=0
+  mdajax sweep --config=quickstart --vary=mixup.alpha=0.2,1"""
 
-def run(arguments: Sequence[str]) -> None:
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
     flags = parser.parse(arguments)
     if not 0 < flags.budget <= 1:
@@ -27,25 +30,35 @@ def run(arguments: Sequence[str]) -> None:
         parser.error("--vary needs --config, the recipe to vary")
     if not (flags.vary or flags.plan):
         parser.error("give --plan, or --vary")
+    flags.shard = slice(int(shard[1]), None, int(shard[2]))
+    return flags
 
+
+def run(flags: argparse.Namespace) -> None:
+    import jax
+
+    from mdajax.cli import chosen
+    from mdajax.config.files import load_config
     from mdajax.sweeps import runner, tables
     from mdajax.sweeps.jobs import plan_sweep
 
     jax.config.update("jax_platforms", "cpu")  # The jobs need the accelerators to themselves.
+    if flags.config:
+        load_config(flags.config)  # The parts that it registers bring fields.
     vary = dict(map(_varied, flags.vary))
     name = re.sub(r"\W", "_", flags.plan or "_and_".join(vary))
     sweep = plan_sweep(
         name,
         flags.workdir,
         config=flags.config or "",
-        overrides=overrides(flags),
+        overrides=chosen.overrides(flags),
         rows=flags.rows,
         columns=flags.columns,
         seeds=[int(seed) for seed in flags.seeds],
         budget=flags.budget,
         vary=vary,
     )
-    jobs = [] if flags.tables_only else sweep.jobs[int(shard[1]) :: int(shard[2])]
+    jobs = [] if flags.tables_only else sweep.jobs[flags.shard]
     if flags.dry_run:
         say(f"# {tables.title(sweep)}: {len(jobs)} jobs")
         for job in jobs:
@@ -66,6 +79,8 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def _varied(text: str) -> tuple[str, list[Any]]:
+    from mdajax.config.fields import parse_field
+
     name, _, values = text.removeprefix("config.").partition("=")
     if name == "seed":
         raise UserError("Give seeds as --seeds=0,1,2.")
@@ -78,7 +93,9 @@ def _parser() -> Parser:
     def names(text: str) -> list[str]:
         return [name.strip() for name in text.split(",")]
 
-    parser = Parser("sweep", __doc__, "--plan=NAME --workdir=DIR [--config=CONFIG] ...")
+    parser = Parser(
+        "sweep", __doc__, "--plan=NAME | --vary=FIELD=A,B [--config.FIELD=VALUE ...]", _EXAMPLES
+    )
     add = parser.add_argument
     add(
         "--plan",
@@ -98,7 +115,7 @@ def _parser() -> Parser:
     )
     add("--columns", type=names, default=[], help="only these, such as baseline1,multi_da")
     add("--seeds", type=names, default=[], help="such as 0,1,2 (default: as many as the paper's)")
-    add("--budget", type=float, default=1.0, help="share of the epochs to train for")
+    add("--budget", type=float, default=1.0, help="share of the epochs to train for (default: 1)")
     add("--shard", default="0/1", metavar="INDEX/COUNT", help="this process's part of the jobs")
     add("--corruptions", default="", metavar="DIR", help="ImageNet-C, for table3")
     add("--dry-run", action="store_true", help="print each job's command and run nothing")

@@ -60,7 +60,7 @@ def head_names(config: ConfigDict) -> tuple[str, ...]:
 
 
 def _randaugment(*, table: str = "efficientnet", num_ops: int = 1, magnitude: float = 6.0) -> Any:
-    return partial(augment.randaugment, table=TABLES[table], num_ops=num_ops, magnitude=magnitude)
+    return partial(augment.randaugment, table=table, num_ops=num_ops, magnitude=magnitude)
 
 
 def _autoaugment(dataset: Dataset, *, policy: str = "auto") -> AugmentFn:

@@ -21,6 +21,7 @@ class Experiment:
     """`recipe` is for one device. `crop` frames training images, and `eval_crop` all others.
 
     `start` is the pretrained model, if any. A run of no steps is a probe of that alone.
+    `is_pristine` says that the process runs no code but mdajax's, so that the config decides all.
     """
 
     config: ConfigDict
@@ -31,6 +32,7 @@ class Experiment:
     head_names: tuple[str, ...]
     format_version: int = RUN_FORMAT
     start: SavedModel | None = None
+    is_pristine: bool = False
 
     @property
     def views_per_step(self) -> int:

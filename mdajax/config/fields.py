@@ -77,11 +77,17 @@ def options_of(config: ConfigDict, name: str, options: Mapping[str, Setting]) ->
     return {option: config[name][option] for option in options}
 
 
-def parse_field(name: str, text: str) -> Any:
-    """The value that `text` stands for on a command line."""
+def parse_field(name: str, text: str | None) -> Any:
+    """The value that `text` stands for on a command line. A switch needs none."""
     if name not in (settings := all_settings()):
         raise unknown_field(name)
     kind = type(settings[name].default)
+    if text is None:
+        if kind is bool:
+            return True
+        raise UserError(
+            f"--config.{name} needs a value, as in --config.{name}={settings[name].default}"
+        )
     if kind not in _KINDS:
         with contextlib.suppress(ValueError, SyntaxError):
             return ast.literal_eval(text)
@@ -97,7 +103,9 @@ def unknown_field(name: str) -> UserError:
     part, _, option = name.partition(".")
     if any(option in parameters(own[part].value) for own in REGISTRIES if own.is_users(part)):
         return UserError(f"{name} is no config field. Put it after a * in {part}, with a default.")
-    return unknown_name("config field", name, all_settings())
+    if group := [own for own in all_settings() if own.startswith(f"{name}.")]:
+        return UserError(f"{name} is a group of fields. Did you mean {group[0]!r}?")
+    return unknown_name("config field", name, all_settings(), "mdajax train --fields lists them.")
 
 
 def _flatten(config: Any, prefix: str) -> Iterator[tuple[str, Any]]:

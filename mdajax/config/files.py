@@ -7,14 +7,8 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from mdajax.config.fields import changed
-from mdajax.errors import UserError
-
-
-def shipped_configs() -> dict[str, Path]:
-    """The configs that come with mdajax: inside an installed package, beside it in a checkout."""
-    package = Path(__file__).resolve().parents[1]
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+from mdajax.config.shipped import shipped_configs
+from mdajax.errors import UserError, did_you_mean
 
 
 def load_config(name: str | Path) -> ConfigDict:
@@ -23,8 +17,8 @@ def load_config(name: str | Path) -> ConfigDict:
     if not path.is_file():
         if str(name) not in shipped:
             raise UserError(
-                f"There is no config file {str(name)!r}. Give the path of one, or one of these"
-                f" names: {', '.join(shipped)}."
+                f"There is no config file {str(name)!r}. {did_you_mean(path.stem, shipped)}Give"
+                f" the path of one, or one of these names: {', '.join(shipped)}."
             )
         path = shipped[str(name)]
     try:

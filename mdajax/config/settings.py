@@ -79,6 +79,13 @@ SETTINGS = {
         choices=GROUPINGS,
     ),
     "data.balance": Setting(True, "Draw every class equally often, by repeating the rarer ones."),
+    "data.workers": Setting(
+        -1,
+        "Processes that decode photos; 0 uses threads, and -1 lets the command choose.",
+        low=-1,
+        high=1024,
+        incidental=True,
+    ),
     "model.name": Setting(
         "wrn28_2",
         "wrnD_K for any valid depth and width, fastnetA_B_C for any widths, resnet32,"
@@ -197,6 +204,12 @@ SETTINGS = {
     ),
     "selection.head": Setting(0, "The head to export, unless held-out data can choose one."),
     "selection.runs": Setting(0, "Runs on an 80/20 split that choose the head first.", high=100),
+    "steps_per_call": Setting(
+        0,
+        "Most steps that the devices take at once, if the data fits there; 0 is 50, or 1 on a CPU.",
+        high=1000,
+        incidental=True,
+    ),
     "profile": Setting(
         False, "Write a JAX profiler trace of five steps to profile/.", incidental=True
     ),

@@ -4,13 +4,14 @@ It can take on the BatchNorm and ReLU before it. Their result is then never kept
 pass, which computes it again for a few images at a time, within the cache.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from mdajax.cpu import conv_gradients, winograd
+from mdajax.cpu import patches, winograd
 from mdajax.cpu.chunks import in_chunks
 
 _CHUNK_BYTES = 2**19
@@ -35,15 +36,7 @@ def convolve(
     x: jax.Array, activation: Activation | None, kernel: jax.Array, options: Options
 ) -> jax.Array:
     """[B, H, W, I], activated, by an odd, square [K, K, I, O] kernel, padded equally all round."""
-    stride, factors = options
-    if winograd.pays(x, kernel, stride):
-        of_chunk = winograd.forward(kernel, factors)
-    elif factors == jnp.bfloat16:
-        of_chunk = partial(conv_gradients.convolve, kernel=kernel.astype(factors), **options._asdict())
-    else:
-        return conv_gradients.convolve(_activated(x, activation), kernel, *options)
-    size = _chunk_size(x, kernel, options)
-    return in_chunks(lambda x: (of_chunk(_activated(x, activation)), ()), size, x)[0].astype(x.dtype)
+    return _for_one_head(partial(_forward, options), (activation, kernel), x)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(3,))
@@ -54,30 +47,56 @@ def convolve_for_training(
     return convolve(x, activation, kernel, options)
 
 
-def _forward(*arguments: Any) -> tuple[jax.Array, tuple[Any, ...]]:
-    return convolve_for_training(*arguments), arguments[:-1]
-
-
 @partial(jax.jit, static_argnums=0)
-def _backward(options: Options, inputs: tuple[Any, ...], dy: jax.Array) -> tuple[Any, ...]:
-    (x, activation, kernel), (stride, factors) = inputs, options
-    of_chunk, to_kernel = (
-        winograd.backward(kernel, factors)
-        if winograd.pays(x, kernel, stride)
-        else conv_gradients.backward(kernel, *options)
-    )
-    size = _chunk_size(x, kernel, options)
-
-    def gradients(x: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
-        dactivated, sums = of_chunk(activated := _activated(x, activation), dy)
-        return jnp.where(activated > 0, dactivated, 0) if activation else dactivated, sums
-
-    dnormalised, sums = in_chunks(gradients, size, x, dy)
-    _, pull_back = jax.vjp(_normalised, x, activation)
-    return *pull_back(dnormalised), to_kernel(sums).astype(kernel.dtype)
+def _gradients(options: Options, inputs: tuple[Any, ...], dy: jax.Array) -> tuple[Any, ...]:
+    x, activation, kernel = inputs
+    dnormalised, dkernel = _for_one_head(partial(_backward, options), (activation, kernel), x, dy)
+    return *jax.vjp(_normalised, x, activation)[1](dnormalised), dkernel.astype(kernel.dtype)
 
 
-convolve_for_training.defvjp(_forward, _backward)
+convolve_for_training.defvjp(lambda *given: (convolve_for_training(*given), given[:-1]), _gradients)
+
+
+def _forward(options: Options, weights: Any, x: jax.Array) -> jax.Array:
+    def of_chunk(own: Any, x: jax.Array) -> tuple[jax.Array, tuple[()]]:
+        activation, convolution = own
+        return convolution(_activated(x, activation)).astype(x.dtype), ()
+
+    activation, kernels = weights
+    form, size = _plan(x, kernels, options)
+    convolutions = jax.vmap(lambda kernel: form.forward(kernel, *options))(kernels)
+    return in_chunks(of_chunk, size, (activation, convolutions), x)[0]
+
+
+def _backward(options: Options, weights: Any, x: jax.Array, dy: jax.Array) -> tuple[Any, ...]:
+    def of_chunk(own: Any, x: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
+        activation, gradients = own
+        dx, sums = gradients(activated := _activated(x, activation), dy)
+        return (jnp.where(activated > 0, dx, 0) if activation else dx).astype(x.dtype), sums
+
+    activation, kernels = weights
+    form, size = _plan(x, kernels, options)
+    gradients = jax.vmap(lambda kernel: form.backward(kernel, *options))(kernels)
+    dx, sums = in_chunks(of_chunk, size, (activation, gradients), x, dy)
+    return dx, jax.vmap(partial(form.to_kernel, stride=options.stride))(kernels, sums)
+
+
+def _for_one_head(function: Callable[..., Any], weights: Any, *batches: jax.Array) -> Any:
+    """Calls a function of several heads' arrays. Under `vmap` it gets them all at once."""
+
+    @jax.custom_batching.custom_vmap
+    def of_one(*arguments: Any) -> Any:
+        return jax.tree.map(lambda x: x[0], function(*jax.tree.map(lambda x: x[None], arguments)))
+
+    @of_one.def_vmap
+    def of_all(count: int, is_mapped: Any, *arguments: Any) -> tuple[Any, Any]:
+        def for_all(is_own: bool, x: jax.Array) -> jax.Array:
+            return x if is_own else jnp.broadcast_to(x, (count, *x.shape))
+
+        outputs = function(*jax.tree.map(for_all, is_mapped, [*arguments]))
+        return outputs, jax.tree.map(lambda _: True, outputs)
+
+    return of_one(weights, *batches)
 
 
 def _activated(x: jax.Array, activation: Activation | None) -> jax.Array:
@@ -88,7 +107,10 @@ def _normalised(x: jax.Array, activation: Activation | None) -> jax.Array:
     return (x * activation.gain + activation.offset).astype(x.dtype) if activation else x
 
 
-def _chunk_size(x: jax.Array, kernel: jax.Array, options: Options) -> int:
+def _plan(x: jax.Array, kernels: jax.Array, options: Options) -> tuple[Any, int]:
+    """The module whose form is the faster, and how many images to give it at a time."""
+    images, kernel = (jax.ShapeDtypeStruct(own.shape[1:], own.dtype) for own in (x, kernels))
     # A chunk reads all the weights, so a large kernel needs a large chunk.
-    values = max(_CHUNK_BYTES // options.factors.itemsize, 4 * kernel.size)
-    return values * options.stride // (x.shape[1] * x.shape[2] * max(*kernel.shape[2:], 16))
+    values = max(_CHUNK_BYTES // options.factors.itemsize, 4 * kernel.size) * options.stride
+    size = values // (images.shape[1] * images.shape[2] * max(*kernel.shape[2:], 16))
+    return winograd if winograd.pays(images, kernel, options.stride) else patches, max(1, size)

@@ -22,11 +22,13 @@ _MIN_LINEAR_SIDE, _MIN_LINEAR_ROWS = 64, 256
 _linear = jax.jit(linear_in_bfloat16)
 
 
-def with_fast_convolutions(function: Callable[[], Result], *, training: bool = False, bfloat16: bool = False) -> Result:
+def with_fast_convolutions(
+    function: Callable[[], Result], *, training: bool = False, bfloat16: bool = False
+) -> Result:
     """`function()`. On a CPU its convolutions take our kernels, with any BatchNorm and ReLU before.
 
     With `training`, so do their gradients, which then cannot be differentiated again. With
-    `bfloat16`, the factors of their products are rounded to that, as are those of large linear layers.
+    `bfloat16`, the factors of their products and of large linear layers are rounded to that.
     """
     if jax.default_backend() != "cpu":
         return function()
@@ -36,7 +38,9 @@ def with_fast_convolutions(function: Callable[[], Result], *, training: bool = F
     kept = {id(v) for e in equations if not _can_take_on(e) for v in e.invars}
     sources = {id(v): e for e in equations for v in e.outvars if id(v) not in kept}
     swapped = [_swapped(e, sources, kernel, bfloat16) if _is_covered(e) else e for e in equations]
-    swapped = [_call(_linear, e.invars, e) if bfloat16 and _is_large_linear(e) else e for e in swapped]
+    swapped = [
+        _call(_linear, e.invars, e) if bfloat16 and _is_large_linear(e) else e for e in swapped
+    ]
     outputs = jax.core.eval_jaxpr(traced.jaxpr.replace(eqns=swapped), traced.consts)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
@@ -84,14 +88,18 @@ def _is_depthwise(equation: Equation) -> bool:
     return (inputs, outputs, strides[0]) == (1, groups, 1) and groups > _MAX_GROUPS
 
 
-def _swapped(equation: Equation, sources: dict[int, Equation], kernel: Callable, bfloat16: bool) -> Equation:
+def _swapped(
+    equation: Equation, sources: dict[int, Equation], kernel: Callable, bfloat16: bool
+) -> Equation:
     images, weights = equation.invars
     stride, groups = equation.params["window_strides"][0], equation.params["feature_group_count"]
     options = Options(stride, jnp.dtype(jnp.bfloat16) if bfloat16 else images.aval.dtype)
     if _is_depthwise(equation):
         return _call(depthwise, [images, weights], equation)
     inputs = [weights, *(_before_activation(images, sources) or [images])]
-    return _call(partial(_convolution, images.aval.shape, groups, kernel, options), inputs, equation)
+    return _call(
+        partial(_convolution, images.aval.shape, groups, kernel, options), inputs, equation
+    )
 
 
 # Layers of one shape share what is traced and differentiated for the first.

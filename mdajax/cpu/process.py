@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import re
 import sys
 from pathlib import Path
 
@@ -22,10 +23,11 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def has_bfloat16_instructions() -> bool:
-    """Whether this is an x86 CPU with AVX-512's, as from AMD's Zen 4 and Intel's Cooper Lake."""
+def instructions() -> list[str]:
+    """The extensions that Linux lists for this CPU."""
     about = Path("/proc/cpuinfo")
-    return about.exists() and "avx512_bf16" in about.read_text()
+    found = about.exists() and re.search(r"^(?:flags|Features)\s*:(.*)", about.read_text(), re.M)
+    return found[1].split() if found else []
 
 
 def use_every_core() -> None:

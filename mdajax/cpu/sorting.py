@@ -8,13 +8,9 @@ import jax.numpy as jnp
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
-def sort_rows(values: jax.Array) -> jax.Array:
+def sort_by_network(values: jax.Array) -> jax.Array:
     """Sorts each column of float32 [B, M] values, differentiably."""
-    order = jax.lax.platform_dependent(
-        jax.lax.stop_gradient(values),
-        cpu=_network_order,
-        default=lambda values: jnp.argsort(values, axis=0).astype(jnp.int32),
-    )
+    order = _network_order(jax.lax.stop_gradient(values))
     places = order * values.shape[1] + jnp.arange(values.shape[1])  # Flat indices gather faster.
     return values.ravel().at[places].get(**_IN_BOUNDS)
 

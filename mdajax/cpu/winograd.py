@@ -5,11 +5,12 @@ Each 4x4 tile of the output takes 36 products for each pair of channels, where t
 bfloat16.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jax.typing import DTypeLike
 
 from mdajax.cpu.products import apart, product, summed_products
@@ -28,47 +29,60 @@ _INTERPOLATION = np.linalg.inv(_powers(6)).T
 _SCALES = np.array([[row[abs(row) > 1e-9][-1]] for row in _INTERPOLATION])
 _OF_INPUT = (_INTERPOLATION / _SCALES).round(9)
 _OF_KERNEL, _OF_OUTPUT = _SCALES * _powers(3), _powers(_TILE).T
+_OF_TAPS = np.kron(_OF_KERNEL, _OF_KERNEL)
 _MIN_CHANNELS = 32
 
 
-def pays(x: jax.Array, kernel: jax.Array, stride: int) -> bool:
+def pays(x: jax.ShapeDtypeStruct, kernel: jax.ShapeDtypeStruct, stride: int) -> bool:
     """Whether the products saved outweigh transforming the images and the kernel."""
     count, height, width, _ = x.shape
     tiles = -(-height // _TILE) * -(-width // _TILE)
     return (
-        (len(kernel), stride, x.dtype) == (3, 1, jnp.float32)
+        (kernel.shape[0], stride, x.dtype) == (3, 1, jnp.float32)
         and min(kernel.shape[2:]) >= _MIN_CHANNELS
         and height * width >= 0.6 * tiles * _TILE**2
         and 2 * count * tiles >= max(kernel.shape[2:])
     )
 
 
-def forward(kernel: jax.Array, factors: DTypeLike) -> Callable[[jax.Array], jax.Array]:
+def forward(kernel: jax.Array, stride: int, factors: DTypeLike) -> Partial:
     """The convolution by this [3, 3, I, O] kernel."""
-    weights = _kernel_points(kernel).astype(factors)
-    return lambda x: _to_pixels(product(_to_points(x, _OF_INPUT, factors), weights, factors), x.shape)
+
+    def convolution(weights: jax.Array, x: jax.Array) -> jax.Array:
+        return _to_pixels(product(_to_points(x, _OF_INPUT, factors), weights, factors), x.shape)
+
+    return Partial(convolution, _kernel_points(kernel).astype(factors))
 
 
-def backward(kernel: jax.Array, factors: DTypeLike) -> tuple[Callable, Callable]:
-    """A function from `x, dy` to `dx, sums`, and one from the sums to the kernel's gradient.
+def backward(kernel: jax.Array, stride: int, factors: DTypeLike) -> Partial:
+    """A function from `x, dy` to `dx` and the sums that `to_kernel` takes.
 
     `dx` is `dy` convolved with the reversed kernel. Pulling `x` back through that convolution
     gives the sums, and so both share one transform of `dy`.
     """
-    weights, to_kernel = jax.vjp(lambda k: _kernel_points(k[::-1, ::-1].swapaxes(2, 3)), kernel)
-    weights = weights.astype(factors)
 
-    def gradients(x: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def gradients(weights: jax.Array, x: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
         points = _to_points(dy, _OF_INPUT, factors)
         sums = summed_products(points, _to_points(x, _OF_OUTPUT.T, factors), factors)
         return _to_pixels(product(points, weights, factors), x.shape), sums
 
-    return gradients, lambda sums: to_kernel(sums)[0]
+    return Partial(gradients, _kernel_points(kernel[::-1, ::-1].swapaxes(2, 3)).astype(factors))
+
+
+def to_kernel(kernel: jax.Array, sums: jax.Array, stride: int) -> jax.Array:
+    taps = _times(_OF_TAPS.T, sums)
+    return taps.reshape(3, 3, *sums.shape[1:])[::-1, ::-1].swapaxes(2, 3)
 
 
 def _kernel_points(kernel: jax.Array) -> jax.Array:
-    points = jnp.asarray(np.kron(_OF_KERNEL, _OF_KERNEL), jnp.float32) @ kernel.reshape(9, -1)
+    points = _times(_OF_TAPS, kernel)
     return points.reshape(-1, *kernel.shape[2:])
+
+
+def _times(matrix: np.ndarray, x: jax.Array) -> jax.Array:
+    # Depending on `x`, the matrix is mapped too under `vmap`, which would otherwise transpose `x`.
+    rows = x.reshape(matrix.shape[1], -1)
+    return (jnp.asarray(matrix, jnp.float32) + 0 * rows[0, 0]) @ rows
 
 
 def _to_points(x: jax.Array, matrix: np.ndarray, dtype: DTypeLike) -> jax.Array:
@@ -77,7 +91,10 @@ def _to_points(x: jax.Array, matrix: np.ndarray, dtype: DTypeLike) -> jax.Array:
     margin = (reach - _TILE) // 2
     sides = [(margin, margin + -side % _TILE) for side in x.shape[1:3]]
     x = apart(jnp.pad(x, [(0, 0), *sides, (0, 0)]))
-    for own in x.dtype, dtype:  # Each round puts an axis in front, and so brings the other side to axis 2.
+    for own in (
+        x.dtype,
+        dtype,
+    ):  # Each round puts an axis in front, and so brings the other side to axis 2.
         span = x.shape[2] - reach + 1
         taps = [jax.lax.slice_in_dim(x, i, i + span, _TILE, axis=2) for i in range(reach)]
         x = apart(jnp.stack(_combined(matrix, taps)).astype(own))

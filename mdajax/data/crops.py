@@ -67,14 +67,23 @@ class CropSpec:
 
     def random_crop(self, picture: Image.Image, draws: random.Random) -> np.ndarray:
         """A box of random area and aspect (Szegedy et al. 2015), or the centre if none fits."""
+        box = self._random_box(picture.size, draws)
+        return self._resize(picture, *box) if box else self.centre_crop(picture)
+
+    def side_needed(self, size: Size, draws: random.Random, count: int) -> int:
+        """As `min_side`, for the next `count` crops of a picture of this width and height."""
+        boxes = [self._random_box(size, draws) for _ in range(count)]
+        scales = (max(self.size[1] / box[0], self.size[0] / box[1]) if box else 1 for box in boxes)
+        return min(self.min_side, math.ceil(min(size) * max(scales)))
+
+    def _random_box(self, size: Size, draws: random.Random) -> tuple[float, ...] | None:
         for _ in range(10 if self.min_area < 1 else 0):
-            area = draws.uniform(self.min_area, 1) * picture.width * picture.height
-            aspect = (4 / 3) ** draws.uniform(-1, 1)
-            aspect *= picture.width / picture.height if self.whole else 1
+            area = draws.uniform(self.min_area, 1) * size[0] * size[1]
+            aspect = (4 / 3) ** draws.uniform(-1, 1) * (size[0] / size[1] if self.whole else 1)
             width, height = math.sqrt(area * aspect), math.sqrt(area / aspect)
-            if width <= picture.width and height <= picture.height:
-                return self._resize(picture, width, height, draws.random(), draws.random())
-        return self.centre_crop(picture)
+            if width <= size[0] and height <= size[1]:
+                return width, height, draws.random(), draws.random()
+        return None
 
     def _resize(
         self, picture: Image.Image, width: float, height: float, across: float, down: float

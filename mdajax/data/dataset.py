@@ -12,7 +12,7 @@ from PIL import Image
 
 from mdajax.data.crops import Size
 from mdajax.data.depths import ValueRanges
-from mdajax.data.pictures import PictureCache, decode
+from mdajax.data.pictures import JpegSide, PictureCache, decode
 from mdajax.errors import UserError, damaged_file
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -48,12 +48,12 @@ class EncodedImages:
         with self.open(place) as file:
             return file.read()
 
-    def picture(self, place: Any, min_side: int | None) -> Image.Image:
+    def picture(self, place: Any, min_side: int | None, jpeg_side: JpegSide = None) -> Image.Image:
         if self.cache and (kept := self.cache.get(place, min_side)):
             return kept
         try:
             with self.open(place) as file:
-                picture = decode(file, min_side, self.value_ranges)
+                picture = decode(file, min_side, self.value_ranges, jpeg_side)
         except ValueError as error:
             raise damaged_file(self.describe(place), error) from error
         if self.cache:
@@ -79,11 +79,13 @@ class Examples:
         groups = None if self.groups is None else self.groups[rows]
         return Examples(self.images[rows], self.labels[rows], groups)
 
-    def picture(self, row: int, min_side: int | None = None) -> Image.Image:
+    def picture(
+        self, row: int, min_side: int | None = None, jpeg_side: JpegSide = None
+    ) -> Image.Image:
         """One image, as `decode` gives it."""
         if isinstance(self.images, np.ndarray):
             return Image.fromarray(self.images[row])
-        return self.images.picture(self.images.places[row], min_side)
+        return self.images.picture(self.images.places[row], min_side, jpeg_side)
 
     @property
     def things(self) -> np.ndarray:

@@ -13,7 +13,7 @@ from mdajax.data.folders import label_files
 from mdajax.data.layouts import Classes, classes_in, split_named
 from mdajax.data.listing import Folder, walk
 from mdajax.data.pictures import open_image_file
-from mdajax.data.tfds import find_prepared, read_prepared
+from mdajax.data.tfds import find_prepared, has_tfds, read_prepared
 from mdajax.errors import UserError, damaged_file
 
 _IMAGENET_FOLDERS = "", "imagenet", "ImageNet", "imagenet2012", "ILSVRC2012", "ILSVRC/Data/CLS-LOC"
@@ -53,11 +53,12 @@ def load_imagenet(path: Path | None) -> Dataset:
         folders = {split_named(f.name): f for f in sorted(root.iterdir())[::-1] if f.is_dir()}
         if {"train", "validation"} <= folders.keys():
             return _from_class_folders(folders["train"], folders["validation"])
-    if prepared := find_prepared("imagenet2012", path):
+    if prepared := has_tfds() and find_prepared("imagenet2012", path):
         return read_prepared(prepared)
     raise UserError(
         "Found no ImageNet. Point data.dir at a folder with train/CLASS/ and val/CLASS/, or at one"
-        " that TFDS has prepared. For other photos, set data.name=folder."
+        " that TFDS has prepared, which needs mdajax's 'tfds' extra. For other"
+        " photos, set data.name=folder."
     )
 
 

@@ -6,7 +6,7 @@ import io
 import os
 import stat
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,6 +18,9 @@ from mdajax.data.depths import ValueRanges
 
 MAX_FILE_BYTES = MAX_CACHED_BYTES = 2**30
 MAX_DECODING_BYTES = 2**31
+
+#: From a JPEG's upright width and height, a `min_side` of its own.
+JpegSide = Callable[[tuple[int, int]], int] | None
 
 _BYTES_A_PIXEL, _BYTES_A_DEEP_PIXEL = 12, 40
 
@@ -56,7 +59,10 @@ def is_image(path: str) -> bool:
 
 
 def decode(
-    file: BinaryIO, min_side: int | None = None, ranges: ValueRanges | None = None
+    file: BinaryIO,
+    min_side: int | None = None,
+    ranges: ValueRanges | None = None,
+    jpeg_side: JpegSide = None,
 ) -> Image.Image:
     """An image file as an upright RGB picture, on white where it is transparent.
 
@@ -66,7 +72,7 @@ def decode(
     """
     try:
         try:
-            return _decode(file, min_side, ranges or {})
+            return _decode(file, min_side, ranges or {}, jpeg_side=jpeg_side)
         except Exception:
             if not (bare := metadata.stripped(file)):
                 raise
@@ -90,10 +96,17 @@ def _open(file: BinaryIO) -> ImageFile.ImageFile:
 
 
 def _decode(
-    file: BinaryIO, min_side: int | None, ranges: ValueRanges, orientation: int | None = None
+    file: BinaryIO,
+    min_side: int | None,
+    ranges: ValueRanges,
+    orientation: int | None = None,
+    jpeg_side: JpegSide = None,
 ) -> Image.Image:
     source = _open(file)
     info: dict[str | tuple[int, int], object] = {"full_side": min(source.size)}
+    if jpeg_side and source.format == "JPEG":
+        is_turned = metadata.orientation(source) in range(5, 9)
+        min_side = jpeg_side((source.height, source.width) if is_turned else source.size)
     if min_side:
         source.draft("RGB", (min_side, min_side))
     is_deep = depths.is_deep(source)
@@ -159,6 +172,9 @@ class PictureCache:
     def __init__(self, limit: int = MAX_CACHED_BYTES) -> None:
         self._room = limit
         self._kept: dict[Hashable, tuple[np.ndarray, int, int | None]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return PictureCache, (0,)  # A worker's copy keeps nothing, or each would take the limit.
 
     def get(self, name: Hashable, min_side: int | None) -> Image.Image | None:
         """The picture that `decode` would give, if it is kept."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from mdajax.errors import damaged_file
+from mdajax.errors import UserError, damaged_file
 
 _MAX_OPEN_FILES = 64
 
@@ -47,7 +47,13 @@ class TFRecords:
 
 class ArrayRecords:
     def __init__(self, paths: Sequence[Path]) -> None:
-        from array_record.python.array_record_module import ArrayRecordReader
+        try:
+            from array_record.python.array_record_module import ArrayRecordReader
+        except ImportError as error:
+            raise UserError(
+                f"{paths[0]} is an ArrayRecord file, which needs the array-record package. Where"
+                " that does not install, as on Windows, prepare the data as tfrecord."
+            ) from error
 
         self._paths = paths
         self._open = lambda file: ArrayRecordReader(str(paths[file]), "readahead_buffer_size:0")
@@ -55,6 +61,9 @@ class ArrayRecords:
         self._kept_open = functools.lru_cache(_MAX_OPEN_FILES)(
             lambda file: (self._open(file), threading.Lock())
         )
+
+    def __reduce__(self) -> tuple[type, tuple[Sequence[Path]]]:
+        return ArrayRecords, (self._paths,)  # A worker opens the files for itself.
 
     def scan(self, file: int) -> Iterator[tuple[int, bytes]]:
         reader = self._open(file)

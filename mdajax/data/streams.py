@@ -9,12 +9,13 @@ import numpy as np
 
 from mdajax.console import progress_bar
 from mdajax.cpu.process import usable_cores
-from mdajax.data.crops import CropSpec
-from mdajax.data.dataset import Examples
+from mdajax.data.crops import CropSpec, Size
+from mdajax.data.dataset import EncodedImages, Examples
 from mdajax.data.order import Order
+from mdajax.data.workers import in_workers
 
 _MAX_THREADS = 16  # Past this they only wait for the interpreter lock.
-_MAX_CHUNK = 256
+_MAX_CHUNK, _PHOTOS_A_PART = 256, 8
 
 
 def in_parallel(load: Callable[[int], Any], indices: range, ahead: int = 64) -> Iterator[Any]:
@@ -31,8 +32,8 @@ def in_parallel(load: Callable[[int], Any], indices: range, ahead: int = 64) -> 
 
 
 def with_progress(items: Iterator[Any], total: int, label: str) -> Iterator[Any]:
-    """Shows a bar on a terminal, if `items` take more than a moment."""
-    return iter(progress_bar(items, label, total, leave=False, delay=1, disable=None))
+    """Shows a bar, if `items` take more than a moment."""
+    return iter(progress_bar(items, label, total, leave=False, delay=1))
 
 
 def in_chunks(work: Callable[[int], None], count: int, label: str) -> None:
@@ -56,25 +57,44 @@ def training_crops(
     order: Order,
     share: Sequence[int] | np.ndarray,
     steps: range,
+    workers: int = 0,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each step, [b, N, H, W, 3] crops and [b, N] labels of the `share` of its batch.
 
     An image is decoded once for all its views. Its crops follow from the seed, the step and its
-    place in the whole batch, so neither resuming nor the number of hosts changes them.
+    place in the whole batch, so they are the same on resuming, and with any hosts or `workers`.
     """
+    parts = np.array_split(np.asarray(share), -(-len(share) // _PHOTOS_A_PART))
 
-    def load(index: int) -> tuple[list[np.ndarray], np.ndarray]:
-        step, place = divmod(index, len(share))
-        rows = order.view_rows(step)[share[place]]
-        pictures = {row: examples.picture(row, crop.min_side) for row in set(rows)}
-        draws = random.Random(f"{order.seed} {step} {share[place]}")
-        return [crop.random_crop(pictures[row], draws) for row in rows], examples.labels[rows]
+    def load(index: int) -> np.ndarray:
+        step, part = divmod(index, len(parts))
+        rows = order.view_rows(step)
+        return np.array(
+            [_crops(examples, crop, rows[i], f"{order.seed} {step} {i}") for i in parts[part]]
+        )
 
-    indices = range(steps.start * len(share), steps.stop * len(share))
-    loaded = in_parallel(load, indices, ahead=2 * len(share))
-    for _ in steps:
-        crops, labels = zip(*(next(loaded) for _ in share), strict=True)
-        yield np.array(crops), np.array(labels, np.int32)
+    indices = range(steps.start * len(parts), steps.stop * len(parts))
+    loaded = (
+        in_workers(load, indices, workers)
+        if workers
+        else in_parallel(load, indices, 2 * len(parts))
+    )
+    with contextlib.closing(loaded):  # type: ignore[type-var]
+        for step in steps:
+            labels = examples.labels[order.view_rows(step)[np.asarray(share)]].astype(np.int32)
+            yield np.concatenate([next(loaded) for _ in parts]), labels
+
+
+def _crops(examples: Examples, crop: CropSpec, rows: np.ndarray, seed: str) -> list[np.ndarray]:
+    def side_for_these_crops(size: Size) -> int:
+        return crop.side_needed(size, random.Random(seed), len(rows))
+
+    # A picture that is kept must also serve the crops of later epochs.
+    is_kept = not isinstance(examples.images, EncodedImages) or examples.images.cache
+    jpeg_side = None if is_kept or len(set(rows)) > 1 else side_for_these_crops
+    pictures = {row: examples.picture(row, crop.min_side, jpeg_side) for row in set(rows)}
+    draws = random.Random(seed)
+    return [crop.random_crop(pictures[row], draws) for row in rows]
 
 
 def centre_crops(examples: Examples, crop: CropSpec, rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -16,7 +16,7 @@ from mdajax.data.crops import small_size
 from mdajax.data.dataset import Dataset, EncodedImages, Examples
 from mdajax.data.records import ArrayRecords, Records, TFRecords
 from mdajax.data.streams import with_progress
-from mdajax.errors import UserError, damaged_file
+from mdajax.errors import UserError, damaged_file, missing_extra
 from mdajax.files import write_atomically
 
 _FORMATS: dict[str, Callable[[list[Path]], Records]] = {
@@ -30,7 +30,13 @@ def load_tfds(name: str, path: Path | None) -> Dataset:
     # TFDS would look anything else, such as `namespace:name`, up on the network.
     if not re.fullmatch(r"[a-z]\w*(/[\w.-]+)?(:\d+\.[\d*]+\.[\d*]+)?", name):
         raise UserError(f"tfds:{name} is not a data set's name. Write it as in tfds:cifar10.")
+    if not has_tfds():
+        raise missing_extra(f"tfds:{name}", "tfds")
     return read_prepared(find_prepared(name, path) or _prepare(name, path))
+
+
+def has_tfds() -> bool:
+    return bool(find_spec("tensorflow_datasets"))
 
 
 def find_prepared(name: str, path: Path | None) -> Any:
@@ -113,8 +119,6 @@ def _feature_keys(info: Any) -> tuple[str, str]:
 
 
 def _read_split(info: Any, split: str, image_key: str, label_key: str) -> Examples:
-    from tensorflow_datasets.proto.tf_example_generated_pb2 import Example
-
     file_format = info.file_format.value if info.file_format else "tfrecord"
     if file_format not in _FORMATS:
         raise UserError(f"{info.name} is in {file_format} files. Prepare it as tfrecord.")
@@ -125,6 +129,8 @@ def _read_split(info: Any, split: str, image_key: str, label_key: str) -> Exampl
     records = _FORMATS[file_format](paths)
 
     def parse(record: bytes) -> tuple[bytes, int]:
+        from tensorflow_datasets.proto.tf_example_generated_pb2 import Example
+
         fields = Example.FromString(record).features.feature
         return fields[image_key].bytes_list.value[0], fields[label_key].int64_list.value[0]
 

@@ -8,12 +8,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from mdajax.cpu.kernels import with_fast_convolutions
 from mdajax.data.crops import CropSpec
 from mdajax.data.dataset import Examples
-from mdajax.data.streams import centre_crops
+from mdajax.data.streams import centre_crops, with_progress
 from mdajax.evaluation.scores import balanced_accuracy
 from mdajax.models.networks import Variables, with_features
 from mdajax.training import devices
@@ -35,7 +35,7 @@ class Predictions:
 
     @classmethod
     def of_one_head(cls, labels: np.ndarray, logits: np.ndarray) -> "Predictions":
-        top = logits.argmax(1), softmax(logits, axis=1).max(1)
+        top = logits.argmax(1), scipy.special.softmax(logits, axis=1).max(1)
         classes, confidences = (np.stack([column] * 2, 1) for column in top)
         return cls(labels, classes, confidences, logits[:, None], logits[:, None, :0])
 
@@ -63,7 +63,7 @@ class Evaluator(Protocol):
         examples: Examples,
         crop: CropSpec,
         keep_outputs: bool = False,
-        on_images: Callable[[int], object] = ...,
+        on_images: Callable[[int], object] | None = None,
     ) -> Predictions: ...
 
 
@@ -88,18 +88,19 @@ def evaluator(model: nn.Module, batch_size: int) -> Evaluator:
         examples: Examples,
         crop: CropSpec,
         keep_outputs: bool = False,
-        on_images: Callable[[int], Any] = int,
+        on_images: Callable[[int], Any] | None = None,
     ) -> Predictions:
         # The last batch repeats the last example, so that one shape is compiled.
         padded = np.arange(len(examples) + -len(examples) % batch_size).clip(max=len(examples) - 1)
         rows = padded.reshape(-1, batch_size)[:, devices.host_rows(batch_size)]
         variables, batches = devices.replicate(variables), list[list[np.ndarray]]()
-        for images in centre_crops(examples, crop, rows):
+        crops, is_shown = centre_crops(examples, crop, rows), not on_images and devices.is_primary()
+        for images in with_progress(crops, len(rows), "Evaluating") if is_shown else crops:
             *top, logits, features = devices.unreplicate(
                 classify(variables, devices.shard_batch(images))
             )
             outputs = [x if keep_outputs else x[..., :0].copy() for x in (logits, features)]
-            on_images(min(batch_size, len(examples) - batch_size * len(batches)))
+            (on_images or int)(min(batch_size, len(examples) - batch_size * len(batches)))
             batches.append([*top, *outputs])
         columns = (np.concatenate(part)[: len(examples)] for part in zip(*batches, strict=True))
         return Predictions(examples.labels, *columns)

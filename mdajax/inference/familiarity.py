@@ -7,7 +7,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster.vq import kmeans2
+import scipy
 
 from mdajax.data.splits import learnable
 
@@ -36,7 +36,7 @@ def prototypes_of(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
         x = _unit(features[rows[: max(_PHOTOS_A_PROTOTYPE, _MAX_CLUSTERED // len(counts))]])
         count = min(max(len(x) // _PHOTOS_A_PROTOTYPE, 1), most)
         with warnings.catch_warnings(action="ignore"):  # Of a cluster that ends up empty.
-            found, clusters = kmeans2(x, x[:count], _ITERATIONS, minit="matrix")
+            found, clusters = scipy.cluster.vq.kmeans2(x, x[:count], _ITERATIONS, minit="matrix")
         # A cluster of one would make an outlier familiar, and keep that photo's own features.
         is_shared = np.bincount(clusters, minlength=count) >= min(2, len(x))
         centres.append(found[is_shared])

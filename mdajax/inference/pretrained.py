@@ -6,6 +6,7 @@ import functools
 import json
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from mdajax.backbones import find_backbone
+from mdajax.console import progress_bar
 from mdajax.data.crops import CropSpec
 from mdajax.data.imagenet import are_imagenets
 from mdajax.data.layouts import class_key
@@ -75,10 +77,22 @@ def load_pretrained(source: str) -> SavedModel:
 
     timm's models have no class names.
     """
+    path = _find(source)
+    return _load(path.absolute(), source, path.stat().st_ctime_ns)
+
+
+def places_of(source: str) -> list[Path]:
+    """All that decides what `load_pretrained(source)` gives."""
+    path = _find(source)
+    is_hubs = path.parent.parent.name == "snapshots"
+    found = [path.parents[2]] if is_hubs else [path, path.with_name(_CONFIG), path.with_name(_CARD)]
+    return [Path(source).expanduser(), *([path.parent] if path.name == MODEL_FILE else found)]
+
+
+def _find(source: str) -> Path:
     path = Path(source).expanduser()
     files = path / MODEL_FILE, path / MODEL_FOLDER / MODEL_FILE, path / _WEIGHTS, path
-    path = next(filter(Path.is_file, files), None) or _download(_repository(source))
-    return _load(path.absolute(), source, path.stat().st_ctime_ns)
+    return next(filter(Path.is_file, files), None) or _download(_repository(source))
 
 
 @functools.lru_cache(maxsize=1)  # A run asks several times.
@@ -186,10 +200,11 @@ def _download(repository: str) -> Path:
     if isinstance(weights, str) and card:  # The cache also remembers a file that does not exist.
         return Path(weights)
     try:
+        quiet: Any = partial(progress_bar, disable=True)
         for name in _CONFIG, _CARD:  # First, so that they are there whenever the weights are.
             with contextlib.suppress(hub.errors.RemoteEntryNotFoundError):
-                hub.hf_hub_download(repository, name)
-        return Path(hub.hf_hub_download(repository, _WEIGHTS))
+                hub.hf_hub_download(repository, name, tqdm_class=quiet)
+        return Path(hub.hf_hub_download(repository, _WEIGHTS, tqdm_class=progress_bar))  # type: ignore[call-overload]
     except Exception as error:  # The hub's client passes on its HTTP library's types.
         if isinstance(weights, str):
             return Path(weights)

@@ -120,7 +120,8 @@ class MultiHead(nn.Module):
     """One trunk under `num_heads` heads: [B, H, W, 3] images in [0, 1] to [heads, B, C] logits.
 
     `shared_blocks` counts as the paper does: -1 shares nothing, 0 the stem, 1 a block as well.
-    With `start`, it takes the outputs of that many stages in place of images.
+    With `start`, it takes the outputs of that many stages in place of images, and with no heads
+    it gives the trunk's.
     """
 
     stages: Sequence[Stage]
@@ -138,7 +139,8 @@ class MultiHead(nn.Module):
         views, weights = _test_views(images, "none" if mode.training else self.tta)
         inputs = views.astype(self.dtype) if self.start else self.normalization(views, self.dtype)
         features = trunk(inputs, mode)
-        # Unrolled: under vmap the heads become grouped convolutions, which are far slower.
+        if not self.num_heads:
+            return features
         heads = [_Stages(self.stages, split, name=f"head{k}") for k in range(self.num_heads)]
         return jnp.stack([_weighted(head(features, mode), weights) for head in heads])
 

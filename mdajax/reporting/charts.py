@@ -20,6 +20,8 @@ def curves(rows: Sequence[Mapping[str, Any]], head_names: Sequence[str], split: 
         "head_accuracies": f"Accuracy on {split} data",
         "beta": "Beta",
     }
+    if len(head_names) == 1:
+        del titles["beta"]
     return _panels(rows, titles, head_names)
 
 
@@ -53,7 +55,10 @@ def _panels(
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
-    figure.legend(by_head, head_names[: len(by_head)], loc="lower center", ncols=8, frameon=False)
+    if len(head_names) > 1:
+        figure.legend(
+            by_head, head_names[: len(by_head)], loc="lower center", ncols=8, frameon=False
+        )
     return _svg(figure)
 
 

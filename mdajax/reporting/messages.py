@@ -1,5 +1,6 @@
 """What a run prints before and after its progress bar."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -28,20 +29,21 @@ def facts(experiment: Experiment) -> dict[str, str]:
     tested = f" (evaluated at {side})" if side != height and config.steps else ""
     height, width = (height, width) if config.steps else experiment.eval_crop.size
     start = f" from {config.model.pretrained}" if config.model.pretrained else ""
-    is_shared = len(experiment.head_names) > 1
-    sharing = f" shared_blocks={config.model.shared_blocks}, heads:" if is_shared else " one head:"
-    among = "" if config.method == "multi_da" else f" ({config.augmentations})"
+    heads, among = experiment.head_names, config.augmentations.replace(",", ", ")
+    views = f" ({experiment.views_per_step} views)" if len(heads) > 1 else ""
+    sharing = f", with {len(heads)} heads and shared_blocks={config.model.shared_blocks}"
+    combined = "" if config.method == "multi_da" else f", as {config.method}"
     about = {
-        "Devices": f"{devices.describe()}, {'bfloat16' if experiment.recipe.bfloat16 else 'float32'}",
+        "Devices": f"{devices.describe()}, {experiment.recipe.precision}",
         "Data": f"{config.data.name}: {counts} images at {height} x {width}{tested}",
         "Classes": f"{dataset.num_classes:,}: {some_of(dataset.class_names, 8)}",
-        "Model": f"{config.model.name}{start},{sharing} {', '.join(experiment.head_names)}{among}",
-        "Steps": f"{config.steps:,} of {config.batch_size} images"
-        f" ({experiment.views_per_step} views)",
+        "Model": f"{config.model.name}{start}{sharing if len(heads) > 1 else ''}",
+        "Augment": among + combined,
+        "Steps": f"{config.steps:,} of {config.batch_size} images{views}",
     }
     if config.steps:
         return about
-    del about["Steps"]
+    del about["Steps"], about["Augment"]
     probe = f"a linear classifier on its frozen features, tuned over {config.probe.folds} folds"
     return about | {"Model": f"{config.model.pretrained}, and {probe}"}
 
@@ -54,6 +56,10 @@ def introduction(experiment: Experiment, recipe: Recipe, folder: Path) -> str:
             " mdajax.layers.BatchNorm and no random numbers of its own, it would use every device."
         ]
     return "\n".join(line.replace("\n", "\\n") for line in [*experiment.dataset.notices, *lines])
+
+
+def reminder(result: dict[str, Any], folder: Path) -> str:
+    return f"The run in {folder} has already finished.\n{summary(result, folder)}"
 
 
 def summary(result: dict[str, Any], folder: Path) -> str:
@@ -75,4 +81,5 @@ def summary(result: dict[str, Any], folder: Path) -> str:
         lines += [f"Audit    {doubted:,} {deserve} a look: {folder / AUDIT_FILE}"]
     lines += [f"Saved    {folder / MODEL_FOLDER} ({result['parameters']:,} parameters)"]
     lines += [f"Report   {folder / REPORT_FILE}"] if (folder / REPORT_FILE).exists() else []
-    return "\n".join(lines)
+    model = shlex.quote(f"--model={folder / MODEL_FOLDER}")
+    return "\n".join([*lines, f"Next     mdajax predict {model} NEW_PHOTOS"])

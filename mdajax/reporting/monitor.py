@@ -43,6 +43,8 @@ class Monitor(contextlib.AbstractContextManager["Monitor"]):
             say(f"The model or result in {folder} is missing or damaged, and will be made again.")
         if done:
             say(f"Resuming from step {done:,}.")
+        if done < self._config.steps:
+            say("Compiling the training step...")
 
     def on_step(self, step: int, metrics: dict[str, Any], seconds: float) -> None:
         if devices.is_primary():

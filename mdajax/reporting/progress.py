@@ -7,7 +7,7 @@ from tqdm import tqdm
 from mdajax.console import progress_bar
 from mdajax.training import devices
 
-_FORMAT = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{postfix}, {remaining} left"
+_FORMAT = "Training {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{postfix}, {remaining} left"
 
 
 class Progress:
@@ -16,14 +16,12 @@ class Progress:
     def __init__(self, steps: int) -> None:
         self._steps = steps
         self._bar: tqdm[Any] | None = None
-        self._accuracy = ""
+        self._accuracy: list[str] = []
 
     def show_step(self, step: int, metrics: dict[str, Any], views_per_second: float) -> None:
         beta = "/".join(f"{value:.2f}" for value in metrics["beta"])
-        text = (
-            f"loss {metrics['loss']:.2f}, beta {beta}{self._accuracy},"
-            f" {views_per_second:,.0f} views/s"
-        )
+        parts = [f"loss {metrics['loss']:.2f}", *([f"beta {beta}"] * (len(metrics["beta"]) > 1))]
+        text = ", ".join([*parts, *self._accuracy, f"{views_per_second:,.0f} images/s"])
         if self._bar is None:
             self._bar = progress_bar(
                 initial=step,
@@ -36,7 +34,7 @@ class Progress:
         self._bar.update(step - self._bar.n)
 
     def show_accuracy(self, accuracy: float) -> None:
-        self._accuracy = f", acc {accuracy:.1%}"
+        self._accuracy = [f"accuracy {accuracy:.1%}"]
 
     def close(self) -> None:
         if self._bar is not None:

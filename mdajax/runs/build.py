@@ -108,7 +108,9 @@ def _with_validation(config: ConfigDict, dataset: Dataset, format_version: int) 
 
 def _recipe(config: ConfigDict, dataset: Dataset, crop: CropSpec, pretrained: Variables) -> Recipe:
     augmenters = build_augmenters(config, dataset, Shards())
-    bfloat16 = devices.has_bfloat16() if config.precision == "auto" else config.precision == "bfloat16"
+    bfloat16 = (
+        devices.has_bfloat16() if config.precision == "auto" else config.precision == "bfloat16"
+    )
     model = MultiHead(
         plan.backbone_of(config).stages(dataset.num_classes),
         Normalization(dataset.mean, dataset.std),

@@ -16,18 +16,23 @@ from mdajax.config.parts import METHOD_PARTS
 from mdajax.config.settings import SETTINGS
 from mdajax.errors import some_of
 from mdajax.inference.heads import load_model
+from mdajax.runs.plan import backbone_options
 from mdajax.runs.user_parts import part_digests
 from mdajax.source import source_digest
 
 #: The content of `config.json`: the resolved config, and what it ran on.
 Description = Mapping[str, Any]
 
-_LIBRARIES = "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy"
+_LIBRARIES = "jax", "jaxlib", "flax", "optax", "chex", "orbax-checkpoint", "numpy"
 _RESOLVED_INTO_STEPS = "epochs", "view_budget", "shrink_batch"
 
 
+def versions() -> dict[str, str]:
+    libraries = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    return {"mdajax": mdajax.__version__, "python": platform.python_version(), **libraries}
+
+
 def describe(experiment: Experiment) -> dict[str, Any]:
-    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     description: dict[str, Any] = {
         **json.loads(json.dumps(experiment.config.to_dict())),
         "format_version": experiment.format_version,
@@ -36,12 +41,23 @@ def describe(experiment: Experiment) -> dict[str, Any]:
         "files_fingerprint": experiment.dataset.files_fingerprint,
         "source": source_digest(),
         "own_code": part_digests(experiment),
-        "versions": {"mdajax": mdajax.__version__, "python": platform.python_version(), **versions},
+        "versions": versions(),
     }
     others = "class_names", "data_fingerprint", "files_fingerprint", "source", "own_code"
     # This digest changes exactly when the run does.
     identity = digest(deciding_fields(description) | {name: description[name] for name in others})
     return description | {"identity": identity}
+
+
+def program_name(experiment: Experiment, description: Description) -> str:
+    """All that decides the compiled steps, but the machine. Empty if that is not known."""
+    dataset = experiment.dataset
+    fields = deciding_fields(description) | {"seed": 0}  # The train state holds the seed.
+    others = [
+        description[name] for name in ("source", "versions", "format_version", "data_fingerprint")
+    ]
+    about = fields, others, dataset.mean, dataset.std, dataset.num_classes, experiment.crop
+    return repr((*about, backbone_options(experiment.config))) if experiment.is_pristine else ""
 
 
 def digest(values: Mapping[str, Any]) -> str:

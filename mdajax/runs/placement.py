@@ -1,6 +1,8 @@
 """Placing an experiment on the devices at hand, so that their number changes only the rounding."""
 
 import dataclasses
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,8 +15,12 @@ from mdajax.errors import UserError
 from mdajax.runs.build import build_augmenters
 from mdajax.shards import Shards
 from mdajax.training import devices
+from mdajax.training.feed import fits_whole, training_batches
 from mdajax.training.forward import forward
 from mdajax.training.recipe import Recipe
+from mdajax.training.steps import Batch
+
+_STEPS_PER_CALL = 50
 
 
 def check_platform(config: ConfigDict) -> None:
@@ -32,7 +38,33 @@ def placed_recipe(experiment: Experiment) -> Recipe:
     if BACKBONES.is_users(config.model.name) and not _splits_exactly(experiment, is_padded):
         return dataclasses.replace(recipe, can_split=False)
     augmenters = build_augmenters(config, experiment.dataset, shards)
-    return dataclasses.replace(recipe, shards=shards, augmenters=augmenters)
+    has_kernels = devices.platform() == "cpu" and not BACKBONES.is_users(config.model.name)
+    map_heads = has_kernels and len(augmenters) > 1
+    return dataclasses.replace(recipe, shards=shards, augmenters=augmenters, map_heads=map_heads)
+
+
+def steps_per_call(experiment: Experiment) -> int:
+    """A CPU is its own host, and gains nothing from several. A profile is of single steps."""
+    config = experiment.config
+    if config.profile or not fits_whole(experiment.dataset.train, experiment.crop):
+        return 1
+    return config.steps_per_call or (1 if devices.platform() == "cpu" else _STEPS_PER_CALL)
+
+
+def feeder(
+    experiment: Experiment, recipe: Recipe, per_call: int
+) -> Callable[[range], Iterator[Batch]]:
+    """From steps to their batches."""
+    return partial(
+        training_batches,
+        experiment.dataset.train,
+        experiment.crop,
+        experiment.order,
+        copies=devices.copies_for(recipe.shards),
+        # A CPU's devices would each hold a copy of the data in the same memory.
+        resident=per_call > 1 or devices.platform() != "cpu",
+        workers=max(0, experiment.config.data.workers),
+    )
 
 
 def _splits_exactly(experiment: Experiment, is_padded: bool) -> bool:

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from mdajax.calibration import fit_temperature
 from mdajax.config.experiment import CROSS_VALIDATION, Experiment
@@ -41,7 +41,7 @@ def calibrated_answers(
         is_odd = np.unique(examples.things, return_inverse=True)[1] % 2 == 1
         for half in is_odd, ~is_odd:
             temperatures[half] = fit_temperature(logits[~half], examples.labels[~half])
-    confidences = softmax(logits / temperatures[:, None], axis=1).max(1)
+    confidences = scipy.special.softmax(logits / temperatures[:, None], axis=1).max(1)
     return Answers(examples, seen.classes[:, head], confidences)
 
 

@@ -94,7 +94,9 @@ def _succeeds(command: Sequence[str]) -> bool:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(0.2)
         if signals:
-            process.terminate()  # It saves a checkpoint first.
+            # It saves a checkpoint first. Windows would kill it, but gives it the same Ctrl-C.
+            if sys.platform != "win32":
+                process.terminate()
             process.wait()
             raise Interrupted(signals[0], "The sweep stopped.")
     return process.returncode == 0

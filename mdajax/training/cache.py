@@ -98,4 +98,6 @@ def _trunk(recipe: Recipe, state: TrainState, images: jax.Array) -> jax.Array:
     model, stop = recipe.model, cached_stages(recipe)
     variables = {name: parts.get("trunk", {}) for name, parts in state.variables.items()}
     inputs = model.normalization(images, model.dtype)
-    return with_fast_convolutions(lambda: run_stages(model.stages, variables, inputs, 0, stop), bfloat16=recipe.bfloat16)
+    return with_fast_convolutions(
+        lambda: run_stages(model.stages, variables, inputs, 0, stop), bfloat16=recipe.bfloat16
+    )

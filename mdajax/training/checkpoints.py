@@ -12,8 +12,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
-from etils import epath
 
 from mdajax.console import say
 from mdajax.errors import OUT_OF_ROOM, UserError
@@ -74,6 +72,8 @@ def _remove_all_but(count: int, directory: Path) -> bool:
 
 
 def _write(path: Path, arrays: dict[str, Any], about: dict[str, Any]) -> None:
+    import orbax.checkpoint as ocp
+
     items = ocp.args.Composite(
         state=ocp.args.StandardSave(arrays),
         about=ocp.args.JsonSave({"format_version": FORMAT_VERSION, **about}),
@@ -112,6 +112,9 @@ def read(path: Path) -> tuple[dict[str, Any], float]:
 
 
 def _read_arrays(path: Path) -> dict[str, Any]:
+    import orbax.checkpoint as ocp
+    from etils import epath
+
     try:
         return ocp.StandardCheckpointHandler().restore(epath.Path(path.absolute()))
     except (MemoryError, PermissionError):
@@ -120,7 +123,9 @@ def _read_arrays(path: Path) -> dict[str, Any]:
         return {}
 
 
-def _manager(directory: Path) -> ocp.CheckpointManager:
+def _manager(directory: Path) -> Any:
+    import orbax.checkpoint as ocp
+
     # Only the primary host comes here, so Orbax must not wait for the others.
     alone = ocp.options.MultiprocessingOptions(
         active_processes={0}, barrier_sync_key_prefix=str(next(_opened))

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from mdajax.cpu.process import has_bfloat16_instructions
+from mdajax.cpu.process import instructions
 from mdajax.errors import UserError
 from mdajax.shards import Shards
 
@@ -30,7 +30,7 @@ def platform() -> str:
 def has_bfloat16() -> bool:
     """Whether that is the fast precision. NVIDIA's GPUs before Ampere, such as the T4, lack it."""
     if platform() == "cpu":
-        return has_bfloat16_instructions()
+        return "avx512_bf16" in instructions()  # From AMD's Zen 4 and Intel's Cooper Lake.
     capability = str(getattr(jax.local_devices()[0], "compute_capability", ""))
     return not re.fullmatch(r"[0-7]\.\d+", capability)
 

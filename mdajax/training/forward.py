@@ -1,6 +1,6 @@
 """A training pass: the network is mapped over the views, and each device takes a shard of them."""
 
-from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from mdajax.augment.protocol import Target
 from mdajax.cpu.kernels import with_fast_convolutions
 from mdajax.models.layers import Mode
-from mdajax.models.networks import MultiHead, Network, plain_network
+from mdajax.models.networks import MultiHead, Network, Variables, plain_network
+from mdajax.training.mapped_heads import map_heads
 from mdajax.training.recipe import Recipe
 
 VIEWS = "mdajax_views"
@@ -18,7 +19,7 @@ VIEWS = "mdajax_views"
 def forward(
     recipe: Recipe,
     model: Network | MultiHead,
-    variables: Mapping[str, Any],
+    variables: Variables,
     views: jax.Array,
     key: jax.Array,
 ) -> tuple[jax.Array, Any]:
@@ -29,17 +30,24 @@ def forward(
     axes = (*shards.axes, VIEWS) if recipe.pool_views else shards.axes
     _, mask = shards.rows(views.shape[1])
 
-    def of_view(images: jax.Array, keys: jax.Array) -> tuple[Any, Any]:
-        mode = Mode(True, axes, recipe.dropout, recipe.frozen, mask, keys)
-        rngs = {} if recipe.can_split else {"params": jax.random.fold_in(keys[0], 1)}
-        logits, new = model.apply(variables, images, mode, rngs=rngs, mutable="batch_stats")
-        stats = new.get("batch_stats", {}), variables.get("batch_stats", {})
-        return logits, jax.tree.map(jnp.subtract, *stats)
+    shard, keys = shards.take(views, 1), shards.take(jax.random.split(key, views.shape[:2]), 1)
 
-    shard = shards.take(views, 1), shards.take(jax.random.split(key, views.shape[:2]), 1)
-    of_views = jax.vmap(of_view, out_axes=(-3, 0), axis_name=VIEWS)
-    logits, changes = with_fast_convolutions(lambda: of_views(*shard), training=True, bfloat16=recipe.bfloat16)
-    logits = shards.gather(logits, views.shape[1], logits.ndim - 2)
+    def of_views(model: Any, variables: Variables, inputs: jax.Array) -> tuple[Any, Any]:
+        def of_view(inputs: jax.Array, keys: jax.Array) -> tuple[Any, Any]:
+            mode = Mode(True, axes, recipe.dropout, recipe.frozen, mask, keys)
+            rngs = {} if recipe.can_split else {"params": jax.random.fold_in(keys[0], 1)}
+            outputs, new = model.apply(variables, inputs, mode, rngs=rngs, mutable="batch_stats")
+            stats = new.get("batch_stats", {}), variables.get("batch_stats", {})
+            return outputs, jax.tree.map(jnp.subtract, *stats)
+
+        run = partial(jax.vmap(of_view, axis_name=VIEWS), inputs, keys)
+        return with_fast_convolutions(run, training=True, bfloat16=recipe.bfloat16)
+
+    if recipe.map_heads and isinstance(model, MultiHead):
+        logits, changes = map_heads(of_views, model, variables, shard)
+    else:
+        logits, changes = of_views(model, variables, shard)
+    logits = shards.gather(jnp.moveaxis(logits, 0, -3), views.shape[1], logits.ndim - 2)
     changes = jax.tree.map(lambda by_view: by_view.mean(0), changes)
     return logits.reshape(*logits.shape[:-3], *shape, -1), changes
 

@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
+import importlib
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 from threadpoolctl import threadpool_limits
 
 from mdajax.calibration import fit_temperature, log_loss
@@ -59,13 +60,18 @@ class Problem:
         return dataclasses.replace(self, **arrays)
 
 
-# NumPy and SciPy each bring a pool of threads, which would spin against each other at every step.
-@threadpool_limits.wrap(limits=1)
 def fit_probe(problem: Problem, late_prior: Linear | None = None) -> Probe:
     """Nested cross-validation: no fold helps to choose the strength that it is measured at.
 
     `late_prior` is for the final fit alone: it has seen some examples, and would flatter the folds.
     """
+    importlib.import_module("scipy.optimize")  # Only a pool that is loaded can be limited.
+    # NumPy and SciPy each bring a pool of threads, which would spin against each other.
+    with threadpool_limits(1):
+        return _cross_validated(problem, late_prior)
+
+
+def _cross_validated(problem: Problem, late_prior: Linear | None) -> Probe:
     folds, labels = problem.folds, problem.labels
     strength_without, is_learnable = _tuner(_sample(problem)), learnable(labels, folds)
 
@@ -134,7 +140,7 @@ def fit(problem: Problem, strengths: tuple[float, ...]) -> list[Linear]:
 
     def objective(flat: np.ndarray, steps: np.ndarray, strength: float) -> tuple[float, np.ndarray]:
         w = (flat.reshape(-1, classes) * steps).astype(np.float32)
-        log_p = special.log_softmax(x @ w + offsets, axis=1)
+        log_p = scipy.special.log_softmax(x @ w + offsets, axis=1)
         loss = -np.sum(weights[:, 0] * log_p[rows, labels], dtype=float)
         errors = np.exp(log_p, out=log_p)
         errors[rows, labels] -= 1
@@ -147,7 +153,9 @@ def fit(problem: Problem, strengths: tuple[float, ...]) -> list[Linear]:
         steps = (0.2 / classes * np.append(variances, len(x))[:, None] + strength) ** -0.5
         options = {"maxiter": _MAX_ITERATIONS, "ftol": 1e-6}
         start, known = (w / steps).ravel(), (steps, strength)
-        found = optimize.minimize(objective, start, known, "L-BFGS-B", jac=True, options=options)
+        found = scipy.optimize.minimize(
+            objective, start, known, "L-BFGS-B", jac=True, options=options
+        )
         w = found.x.reshape(-1, classes) * steps
         kernel = (axes @ w[:-1]).astype(np.float32)
         bias = (w[-1] - mean @ kernel).astype(np.float32)

@@ -29,6 +29,7 @@ class Recipe:
         average_decay: of the moving average of the variables; 0 keeps none.
         shards: the devices that share each batch.
         can_split: whether the backbone gives the same on a batch that is split by view or device.
+        map_heads: run the heads under `vmap`, which only the CPU's kernels do at full speed.
     """
 
     model: MultiHead
@@ -49,6 +50,11 @@ class Recipe:
     average_decay: float = 0.0
     shards: Shards = dataclasses.field(default_factory=Shards)
     can_split: bool = True
+    map_heads: bool = False
+
+    @property
+    def precision(self) -> str:
+        return "bfloat16" if self.bfloat16 else "float32"
 
     def trained(self, params: Any) -> Any:
         """The parameters without those of the frozen stages."""

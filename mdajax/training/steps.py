@@ -26,10 +26,10 @@ class Batch(NamedTuple):
     `flips` says which of those rows to mirror, if the data order decides that.
     """
 
-    images: jax.Array
-    labels: jax.Array
-    rows: jax.Array
-    flips: jax.Array | None = None
+    images: Any
+    labels: Any
+    rows: Any
+    flips: Any = None
 
 
 class Views(NamedTuple):
@@ -166,7 +166,7 @@ def _optimizer_metrics(state: optax.OptState) -> list[Metrics]:
 
 
 def _joined(*groups: Any) -> Metrics:
-    names = ["step", "head_accuracies", *(name for group in groups for name in group)]
+    names = ["step", "steps_left", "head_accuracies", *(name for group in groups for name in group)]
     if twice := [name for name in names if names.count(name) > 1]:
         raise UserError(f"Two parts log a metric named {twice[0]!r}. Rename yours.")
     return {name: jnp.asarray(value) for group in groups for name, value in group.items()}

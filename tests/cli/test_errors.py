@@ -10,7 +10,6 @@ from tests.support import small_flags
 
 @pytest.fixture(autouse=True)
 def _leave_this_process_alone(monkeypatch, tmp_path):
-    monkeypatch.setattr(commands, "prepare_process", lambda: None)
     monkeypatch.chdir(tmp_path)
 
 

@@ -16,7 +16,6 @@ TABLE = "file;class;group;split\nx_0;a;1;train\nx_1;b;2;train\nx_2;c;3;test\nx_3
 @pytest.fixture(autouse=True)
 def _data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(commands, "prepare_process", lambda: None)
     shutil.make_archive("photos", "zip", write_photos(Path("photos"), {"x": 4}))
     Path("labels.csv").write_text(TABLE)
 

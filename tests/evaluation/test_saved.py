@@ -23,7 +23,6 @@ CLASSES = "red", "green", "blue"
 def evaluate(tmp_path, monkeypatch, capsys):
     stages = (lambda name: Block((), name=name)), (lambda name: Classifier(3, name=name))
     register_backbone("colours", lambda num_classes: stages)
-    monkeypatch.setattr(commands, "prepare_process", lambda: None)
     linear = {"kernel": np.eye(3, dtype=np.float32), "bias": np.zeros(3, np.float32)}
     variables = {"params": {"classifier": {"linear": linear}}}
     as_is = Normalization((0,) * 3, (1,) * 3)

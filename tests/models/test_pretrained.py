@@ -88,7 +88,7 @@ def test_wrong_weights_are_refused_with_the_cause(tmp_path, monkeypatch):
     safetensors.numpy.save_file(weights | {"norm_pre.bias": np.zeros(16)}, tmp_path / "clip")
     safetensors.numpy.save_file({"encoder.bias": np.zeros(1)}, tmp_path / "other")
     (tmp_path / "pickled.pth").write_bytes(b"\x80\x02}q\x00.")
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: 1 / 0)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, **__: 1 / 0)
     monkeypatch.chdir(tmp_path)
     for source, message in [
         ("clip", "differs in norm_pre"),

@@ -20,7 +20,6 @@ from tests.support import folder_state, run_python, small_flags, write_photos
 
 @pytest.fixture
 def sweep(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(commands, "prepare_process", lambda: None)
 
     def run(*flags):
         code = commands.main(["sweep", f"--workdir={tmp_path}", *flags])

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from mdajax.checks import check_labels, check_range
-from mdajax.cpu.sorting import sort_rows
+from mdajax.cpu.sorting import sort_by_network
 from mdajax.shards import Shards
 
 # Projections sorted at a time: a CPU keeps them in its cache, and an accelerator needs many.
@@ -89,6 +89,28 @@ def _chunks(images: jax.Array, size: int) -> jax.Array:
     colours = jnp.asarray(images, jnp.float32).reshape(len(images), -1, images.shape[-1])
     padded = jnp.pad(colours, ((0, 0), (0, -colours.shape[1] % size), (0, 0)))
     return padded.reshape(len(images), -1, size, images.shape[-1]).swapaxes(0, 1)
+
+
+def sort_rows(values: jax.Array) -> jax.Array:
+    """Sorts each column of float32 [B, M] values, differentiably."""
+    return jax.lax.platform_dependent(values, cpu=sort_by_network, default=sort_without_gathers)
+
+
+@jax.custom_vjp
+def sort_without_gathers(values: jax.Array) -> jax.Array:
+    """Its gradient is sorted back into place, where JAX's own would be scattered."""
+    return jnp.sort(values, axis=0)
+
+
+def _sorted_with_rows(values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return jax.lax.sort_key_val(values, jax.lax.broadcasted_iota(jnp.int32, values.shape, 0), 0)
+
+
+def _unsorted(rows: jax.Array, gradient: jax.Array) -> tuple[jax.Array]:
+    return (jax.lax.sort_key_val(rows, gradient, 0)[1],)
+
+
+sort_without_gathers.defvjp(_sorted_with_rows, _unsorted)
 
 
 @jax.custom_jvp

@@ -7,11 +7,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mdajax.augment.teach.transforms import recolour, relaxed_gates, warp_bilinear
+from mdajax.augment.teach.transforms import MAX_CHANGE, recolour, relaxed_gates, warp_bilinear
 from mdajax.shards import Shards, moments
 
 _NOISE_SIZE, _PIXEL_WIDTH, _IMAGE_WIDTH = 128, 128, 512
-_GAIN_RANGE, _WARP_RANGE = 0.8, 0.5
+_GAIN_RANGE, _WARP_RANGE = 0.8, 2 * MAX_CHANGE
 _SLOPE, _DROPOUT = 0.2, 0.8
 # The author's constants. The colour term's weight is calibrated to them, so all data uses them.
 _MEAN, _STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)

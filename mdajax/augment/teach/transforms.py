@@ -3,7 +3,9 @@
 import jax
 import jax.numpy as jnp
 
-from mdajax.augment.geometry import IN_BOUNDS
+from mdajax.augment.indexing import take_pixels
+
+MAX_CHANGE = 0.25
 
 _GATE_TEMPERATURE = 0.05
 
@@ -26,19 +28,21 @@ def warp_bilinear(images: jax.Array, changes: jax.Array) -> jax.Array:
 
     Args:
         images: the source.
-        changes: [B, 2, 3] matrices less the identity. They take an output position (x, y, 1) to
-            its source, with x and y running from -1 to 1 between the outer edges.
+        changes: [B, 2, 3] matrices less the identity, within `MAX_CHANGE` of 0. They take an
+            output position (x, y, 1) to its source, with the outer edges at -1 and 1.
     """
     _, height, width, _ = images.shape
     rows, columns = jnp.arange(height)[:, None], jnp.arange(width)
     x, y = (2 * columns + 1) / width - 1, (2 * rows + 1) / height - 1
 
+    stretch = 1 + MAX_CHANGE * (1 + max(height, width) / min(height, width))
+
     def warp(image: jax.Array, change: jax.Array) -> jax.Array:
         across, down = (change[i, 0] * x + change[i, 1] * y + change[i, 2] for i in range(2))
         # Whole pixels, where `map_coordinates` would gather each channel apart.
-        pixels = jnp.pad(image, ((1, 1), (1, 1), (0, 0))).reshape(-1, image.shape[-1])
+        pixels = jnp.pad(image, ((1, 1), (1, 1), (0, 0)))
         terms = [
-            (tall * wide)[..., None] * pixels.at[row * (width + 2) + column].get(**IN_BOUNDS)
+            (tall * wide)[..., None] * take_pixels(pixels, row, column, stretch)
             for row, tall in _neighbours(rows + down * height / 2, height)
             for column, wide in _neighbours(columns + across * width / 2, width)
         ]
