@@ -1,10 +1,15 @@
 """A digest of mdajax's own code, so that editing it never brings back an old result."""
 
 import ast
+import contextlib
 import functools
 import hashlib
+import re
 from pathlib import Path
 from typing import Any
+
+from mdajax import caches
+from mdajax.files import write_atomically
 
 _PACKAGE = Path(__file__).parent
 # These decide what is run and how it is shown, but not what a run computes.
@@ -17,12 +22,24 @@ def source_digest(package: str = "") -> str:
     A file that was edited after this process began counts in both forms, since either may be the
     one that is running.
     """
-    digest = hashlib.sha256()
-    for name, content in _read().items():
-        if name.startswith(package):
-            forms = dict.fromkeys(map(_form, (_AT_START.get(name, content), content)))
-            digest.update(" ".join([name, *forms]).encode())
-    return digest.hexdigest()[:16]
+    files = [(k, _AT_START.get(k, v), v) for k, v in _read().items() if k.startswith(package)]
+    return _digest(tuple(files))
+
+
+@functools.cache
+def _digest(files: tuple[tuple[str, bytes, bytes], ...]) -> str:
+    """Parsing takes up to half a second, so the answer is kept under a digest of the very bytes."""
+    exact = hashlib.sha256(b"\0".join(b"\0".join([k.encode(), *own]) for k, *own in files))
+    note = caches.program_folder() / f"source-{exact.hexdigest()}"
+    with contextlib.suppress(OSError, ValueError):
+        if re.fullmatch(r"[0-9a-f]{16}", known := note.read_text()):
+            return known
+    forms = (" ".join([name, *dict.fromkeys(map(_form, own))]) for name, *own in files)
+    digest = hashlib.sha256("".join(forms).encode()).hexdigest()[:16]
+    with contextlib.suppress(OSError):
+        note.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(note, digest.encode())
+    return digest
 
 
 def _read() -> dict[str, bytes]:

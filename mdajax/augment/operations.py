@@ -55,12 +55,12 @@ def apply_in_turn(
     apply, is_float = _dispatcher(names, 1 + max_slope), images.dtype != jnp.uint8
 
     def of_image(pair: tuple[jax.Array, Choice]) -> jax.Array:
-        image, choices = pair
-        pixels = to_bytes(image) if is_float else image
-        pixels, _ = jax.lax.scan(lambda x, choice: (apply(x, choice), None), pixels, choices)
-        return to_floats(pixels).astype(image.dtype) if is_float else pixels
+        return jax.lax.scan(lambda x, choice: (apply(x, choice), None), *pair)[0]
 
-    return map_rows(of_image, (images, jax.tree.map(lambda x: x.swapaxes(0, 1), rounds)))
+    by_image = jax.tree.map(lambda x: x.swapaxes(0, 1), rounds)
+    # Outside the loop over images, a CPU converts them on all its cores.
+    pixels = map_rows(of_image, (to_bytes(images) if is_float else images, by_image))
+    return to_floats(pixels).astype(images.dtype) if is_float else pixels
 
 
 def _dispatcher(names: Sequence[str], stretch: float) -> Callable[[jax.Array, Choice], jax.Array]:

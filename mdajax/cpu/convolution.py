@@ -13,8 +13,9 @@ import jax.numpy as jnp
 
 from mdajax.cpu import patches, winograd
 from mdajax.cpu.chunks import in_chunks
+from mdajax.cpu.process import instructions
 
-_CHUNK_BYTES = 2**19
+_CHUNK_BYTES, _AMX_CHUNK_VALUES = 2**19, 2**16
 
 
 class Activation(NamedTuple):
@@ -111,6 +112,12 @@ def _plan(x: jax.Array, kernels: jax.Array, options: Options) -> tuple[Any, int]
     """The module whose form is the faster, and how many images to give it at a time."""
     images, kernel = (jax.ShapeDtypeStruct(own.shape[1:], own.dtype) for own in (x, kernels))
     # A chunk reads all the weights, so a large kernel needs a large chunk.
-    values = max(_CHUNK_BYTES // options.factors.itemsize, 4 * kernel.size) * options.stride
-    size = values // (images.shape[1] * images.shape[2] * max(*kernel.shape[2:], 16))
-    return winograd if winograd.pays(images, kernel, options.stride) else patches, max(1, size)
+    values = max(_CHUNK_BYTES // options.factors.itemsize, 4 * kernel.size)
+    is_winograd = winograd.pays(images, kernel, options.stride)
+    # Such a Xeon's last cache is slow, and its matrix unit leaves Winograd little to save.
+    if "amx_bf16" in instructions():
+        values = max(_AMX_CHUNK_VALUES, kernel.size)
+        is_winograd &= options.factors != jnp.bfloat16
+    pixels = images.shape[1] * images.shape[2] // options.stride
+    size = values // (max(pixels, 1) * max(*kernel.shape[2:], 16))
+    return winograd if is_winograd else patches, max(1, size)

@@ -1,6 +1,7 @@
 """Setting a process up to train fast on a CPU. Importing this loads nothing heavy."""
 
 import contextlib
+import functools
 import os
 import platform
 import re
@@ -23,6 +24,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+@functools.cache
 def instructions() -> list[str]:
     """The extensions that Linux lists for this CPU."""
     about = Path("/proc/cpuinfo")
