@@ -1,19 +1,26 @@
 """What the notebooks call. The functions that show something need IPython, as notebooks have it."""
 
+import csv
 import html
 import importlib
 import json
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
+from PIL import Image
 
+from mdajax.data.download import FOLDER_VARIABLE
 from mdajax.data.sources import load_dataset
 from mdajax.errors import UserError
-from mdajax.outputs import PICTURE_FOLDER, REPORT_FILE, RESULT_FILE
+from mdajax.inference.prediction import read_picture
+from mdajax.inference.saved_model import SavedModel
+from mdajax.outputs import AUDIT_FILE, PICTURE_FOLDER, REPORT_FILE, RESULT_FILE
 from mdajax.reporting.charts import curves
+from mdajax.reporting.grids import captioned_row, encode
 from mdajax.reporting.metrics import read_metrics
 from mdajax.runs.build import build_experiment
 from mdajax.runs.folder import find_folder
@@ -22,6 +29,8 @@ from mdajax.runs.preview import preview
 from mdajax.training import devices
 
 Folder = str | os.PathLike[str]
+
+_DRIVE, _SHOWN = "/content/drive", 6
 
 
 def check_devices(*, need_accelerator: bool) -> None:
@@ -36,17 +45,23 @@ def check_devices(*, need_accelerator: bool) -> None:
 
 
 def runs_folder(*, on_drive: bool = False) -> Path:
-    """Where runs go. Colab wipes its own disk, so a long run there belongs on Google Drive."""
+    """Where runs go. Colab wipes its own disk, so a long run there belongs on Google Drive.
+
+    From then on, downloads are kept there too.
+    """
     if on_drive and "google.colab" in sys.modules:
-        importlib.import_module("google.colab.drive").mount("/content/drive")
-        return Path("/content/drive/MyDrive/mdajax")
+        importlib.import_module("google.colab.drive").mount(_DRIVE)
+        folder = Path(_DRIVE, "MyDrive", "mdajax")
+        os.environ.setdefault(FOLDER_VARIABLE, str(folder / "downloads"))
+        return folder
     return Path("runs").absolute()
 
 
 def workdir_for(config: ConfigDict, *, on_drive: bool = False) -> Path:
     """A folder named after the run, so that the same one resumes and any other starts afresh."""
-    experiment = build_experiment(config)
-    return find_folder(runs_folder(on_drive=on_drive), experiment.config, describe(experiment))
+    runs, experiment = runs_folder(on_drive=on_drive), build_experiment(config)
+    folder = find_folder(runs, experiment.config, describe(experiment))
+    return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
 
 
 def write_class_folders(
@@ -89,10 +104,32 @@ def show_augmenter(workdir: Folder) -> None:
         _show("image/png", picture.read_bytes())
 
 
+def show_audit(workdir: Folder) -> None:
+    """The photos that a run on a folder doubts most, with their labels and what it suggests."""
+    with Path(workdir, AUDIT_FILE).open(encoding="utf-8", errors="surrogateescape") as file:
+        rows = list(csv.DictReader(file))
+    print(f"{len(rows)} to look at, in {Path(workdir, AUDIT_FILE)}")
+    if rows := [row for row in rows if Path(row["path"]).is_file()][:_SHOWN]:
+        doubts = [f"looks like {r['suggested']}" if r["suggested"] else r["reason"] for r in rows]
+        captions = [f"in {r['class']}\n{doubt[:22]}" for r, doubt in zip(rows, doubts, strict=True)]
+        _show_row([read_picture(row["path"], 160, {}) for row in rows], captions)
+
+
+def show_heat_maps(model: SavedModel, photos: Sequence[Folder]) -> None:
+    """Each photo with the model's answer, glowing where the model finds it."""
+    found = [own for own in model.predict(photos) if not own.error][:_SHOWN]
+    captions = [f"{own.classes[0]} {own.probabilities[0]:.0%}" for own in found]
+    _show_row([model.explain(own.path, own.classes[0]) for own in found], captions)
+
+
 def show_report(workdir: Folder) -> None:
     """The run's `report.html`, in a frame that keeps its style to itself."""
     page = html.escape(Path(workdir, REPORT_FILE).read_text(encoding="utf-8"))
     _show("text/html", f'<iframe sandbox srcdoc="{page}" width="100%" height="800"></iframe>')
+
+
+def _show_row(pictures: Sequence[Image.Image], captions: Sequence[str]) -> None:
+    _show("image/jpeg", encode(captioned_row(pictures, captions), "JPEG"))
 
 
 def _show(kind: str, content: str | bytes) -> None:

@@ -84,6 +84,7 @@ def small_fields(cifar_dir, overrides=()):
         "model.shared_blocks": 2,
         "batch_size": 8,
         "steps": 30,
+        "precision": "float32",  # So that a test means the same on every CPU.
         "optimizer.learning_rate": 0.01,
         "log_every_steps": 5,
         **dict(overrides),

@@ -1,12 +1,14 @@
 """The manual's Python runs, its commands parse, and its links lead somewhere."""
 
 import re
+import runpy
 import shlex
 
 import pytest
 
 import mdajax
-from mdajax.cli import commands, flags
+from mdajax.cli import chosen, commands
+from mdajax.config.shipped import shipped_configs
 from mdajax.inference.model_files import save_model
 from tests.support import ROOT, random_model, write_photos
 
@@ -28,24 +30,15 @@ def test_a_pages_python_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
 
 
 def test_every_command_parses(monkeypatch):
-    class Parsed(Exception):
-        pass
-
-    def parse_only(parser, arguments, parse=flags.Parser.parse):
-        parsed = parse(parser, arguments)
-        if hasattr(parsed, "config.seed"):
-            flags.overrides(parsed)
-        raise Parsed
-
     monkeypatch.chdir(ROOT)
-    monkeypatch.setattr(flags.Parser, "parse", parse_only)
     text = "".join(s for page in PAGES for s in snippets(page, "sh")).replace("\\\n", "")
     text = re.sub(r"\[.*\]", "", text.replace("python -m mdajax.main", "mdajax train"))
-    lines = re.findall(r"^mdajax (.*)", text, re.MULTILINE)
+    lines = re.findall(r"^(?:srun )?mdajax (.*)", text, re.MULTILINE)
     assert len(lines) > 20
-    for line in lines:
-        with pytest.raises(Parsed):
-            commands._dispatch(*shlex.split(line, comments=True))
+    for command, *arguments in (shlex.split(line, comments=True) for line in lines):
+        flags = commands.module_of(command).parse(arguments)
+        if command == "train" and flags.config in shipped_configs():
+            chosen.config(flags, flags.config)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -56,6 +49,11 @@ def test_links_lead_to_a_file_and_its_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_reference_is_what_the_docstrings_say():
+    expected = runpy.run_path(str(ROOT / "docs/refresh.py"))["reference"]()
+    assert (ROOT / "docs/reference.md").read_text() == expected, "python docs/refresh.py reference"
 
 
 def test_the_architecture_page_quotes_code_that_exists():

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import os
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -19,6 +20,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from mdajax.backbones import find_backbone
 from mdajax.console import progress_bar
 from mdajax.data.crops import CropSpec
+from mdajax.data.download import FOLDER_VARIABLE
 from mdajax.data.imagenet import are_imagenets
 from mdajax.data.layouts import class_key
 from mdajax.errors import UserError, damaged_file
@@ -196,15 +198,16 @@ def _download(repository: str) -> Path:
     """The hub is asked only for what its cache lacks, so later runs need no connection."""
     import huggingface_hub as hub
 
-    weights, card = (hub.try_to_load_from_cache(repository, name) for name in (_WEIGHTS, _CARD))
+    cache = os.environ.get(FOLDER_VARIABLE) or None
+    fetch: Any = partial(hub.hf_hub_download, repository, cache_dir=cache)
+    weights, card = (hub.try_to_load_from_cache(repository, n, cache) for n in (_WEIGHTS, _CARD))
     if isinstance(weights, str) and card:  # The cache also remembers a file that does not exist.
         return Path(weights)
     try:
-        quiet: Any = partial(progress_bar, disable=True)
         for name in _CONFIG, _CARD:  # First, so that they are there whenever the weights are.
             with contextlib.suppress(hub.errors.RemoteEntryNotFoundError):
-                hub.hf_hub_download(repository, name, tqdm_class=quiet)
-        return Path(hub.hf_hub_download(repository, _WEIGHTS, tqdm_class=progress_bar))  # type: ignore[call-overload]
+                fetch(name, tqdm_class=partial(progress_bar, disable=True))
+        return Path(fetch(_WEIGHTS, tqdm_class=progress_bar))
     except Exception as error:  # The hub's client passes on its HTTP library's types.
         if isinstance(weights, str):
             return Path(weights)

@@ -35,8 +35,9 @@ class SavedModel:
     """A trained classifier. Calling it turns [B, H, W, 3] images in [0, 1] into [B, C] logits.
 
     Attributes:
+        class_names: in the order of the logits.
         value_ranges: black and white in the training files of more than 8 bits.
-        trained_on: a filter of a folder's training files, from `membership.remember`.
+        trained_on: a filter of a folder's training files, by their digests.
         is_tuned: whether more than its last layer has learned from them.
         options: the keyword options of its backbone.
         ensemble: for all of a run's heads together, their number and the blocks that they share.

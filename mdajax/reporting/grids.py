@@ -4,9 +4,9 @@ import io
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+from PIL import Image, ImageDraw, ImageFont, ImageOps, PngImagePlugin
 
-_GAP, _MIN_CELL, _MAX_CELL, _FONT_SIZE = 2, 96, 256, 15
+_GAP, _MIN_CELL, _MAX_CELL, _CAPTIONED_CELL, _FONT_SIZE = 2, 96, 256, 160, 15
 
 
 def labelled_grid(images: np.ndarray, row_names: Sequence[str]) -> bytes:
@@ -25,6 +25,17 @@ def labelled_grid(images: np.ndarray, row_names: Sequence[str]) -> bytes:
             corner = margin + column * across, row * down
             sheet.paste(Image.fromarray(image).resize(cell, resampling), corner)
     return png_of("preview", sheet)
+
+
+def captioned_row(pictures: Sequence[Image.Image], captions: Sequence[str]) -> Image.Image:
+    """Pictures side by side, each above up to two lines of text."""
+    font, across = ImageFont.load_default(_FONT_SIZE), _CAPTIONED_CELL + 3 * _GAP
+    sheet = Image.new("RGB", (len(pictures) * across, across + 3 * _FONT_SIZE), "white")
+    for column, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
+        cell = ImageOps.pad(picture.convert("RGB"), (_CAPTIONED_CELL,) * 2, color="white")
+        sheet.paste(cell, (column * across, 0))
+        ImageDraw.Draw(sheet).text((column * across, across), caption, "black", font)
+    return sheet
 
 
 def png_of(command: str, picture: Image.Image) -> bytes:

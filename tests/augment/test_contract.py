@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from mdajax.augment import (
+    EFFICIENTNET,
     Span,
     augmix,
     autoaugment,
@@ -46,6 +47,23 @@ def test_a_lone_narrow_image_keeps_its_shape_type_and_range(augment):
     assert (new_images.shape, new_images.dtype) == (images.shape, images.dtype)
     assert 0 <= new_images.min() <= new_images.max() <= 1
     np.testing.assert_allclose(new_labels.sum(1), 1, rtol=1e-6)
+
+
+@every_kind
+def test_bytes_and_grey_images_come_back_as_they_came(augment):
+    images, labels = batch()
+    grey = jnp.round(255 * images[..., 0]).astype(jnp.uint8)
+    expected = 255 * augment(KEY, jnp.stack([grey / 255] * 3, -1), labels)[0][..., 1]
+    for given in grey, grey[..., None], jnp.stack([grey] * 3, -1):
+        new, _ = augment(KEY, given, labels)
+        assert (new.shape, new.dtype) == (given.shape, given.dtype)
+        np.testing.assert_allclose(new.reshape(*grey.shape, -1)[..., 0], expected, atol=0.501)
+
+
+def test_a_table_may_be_named():
+    named, given = (randaugment(KEY, *batch(), table=t)[0] for t in ("efficientnet", EFFICIENTNET))
+    np.testing.assert_array_equal(named, given)
+    assert np.any(named != randaugment(KEY, *batch())[0])
 
 
 @every_kind
@@ -99,7 +117,7 @@ def test_a_sharded_batch_gets_the_same_views_and_gradients_stay_finite(augment):
 def test_wrong_batches_say_how_to_convert(augment):
     images, labels = batch()
     for arguments, advice in [
-        ((images.astype(jnp.uint8), labels), "/ 255"),
+        ((images.astype(jnp.int32), labels), "uint8"),
         ((images.transpose(0, 3, 1, 2), labels), "transpose"),
         ((images, labels.argmax(1)), "one_hot"),
         ((images, labels[:3]), "8 images but 3 labels"),
@@ -115,6 +133,7 @@ def test_wrong_batches_say_how_to_convert(augment):
         (randaugment, {"magnitude": 11}, "magnitude"),
         (randaugment, {"num_ops": -1}, "num_ops"),
         (randaugment, {"table": {"rotat": Span()}}, "Did you mean 'rotate'"),
+        (randaugment, {"table": "increasin"}, "Did you mean 'increasing'"),
         (mixup, {"alpha": -1}, "alpha"),
         (cutmix, {"alpha": float("nan")}, "alpha"),
         (autoaugment, {"policy": "cifar"}, "Did you mean 'cifar10'"),

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from mdajax.augment import operations
-from mdajax.augment.operations import OPERATIONS, Choice, apply_operations
+from mdajax.augment.operations import OPERATIONS, Choice, apply_in_turn
 from tests.support import BLEND_SLACK
 
 GREY, CENTRE = (128, 128, 128), (3, 20)
@@ -48,6 +48,10 @@ PILLOW = {
 }
 
 
+def one_round(images, choices):
+    return apply_in_turn(images, jax.tree.map(lambda x: x[None], choices))
+
+
 def sample_images(size):
     random = np.random.RandomState(0)
     ranges = (0, 256), (40, 180), (100, 104), (77, 78), (0, 1), (255, 256)
@@ -57,7 +61,7 @@ def sample_images(size):
 @pytest.mark.parametrize("size", [(32, 32), (21, 48), (3, 3)])
 @pytest.mark.parametrize(
     "apply",
-    [jax.jit(apply_operations), jax.jit(jax.vmap(operations._dispatcher(OPERATIONS)))],
+    [jax.jit(one_round), jax.jit(jax.vmap(operations._dispatcher(OPERATIONS, 2)))],
     ids=["cpu", "accelerator"],
 )
 @pytest.mark.parametrize("name", PILLOW)

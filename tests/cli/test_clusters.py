@@ -9,14 +9,14 @@ import jax
 import pytest
 
 from mdajax import UserError
-from mdajax.cli import process
+from mdajax.cli import hosts
 from mdajax.runs import folder
 from mdajax.training import devices
 
 
 @pytest.fixture
 def initialize(monkeypatch):
-    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(jax.config, "update", mock.Mock())
     monkeypatch.setattr(jax.distributed, "initialize", called := mock.Mock())
     return called
 
@@ -25,14 +25,24 @@ def initialize(monkeypatch):
 def test_a_hosts_only_task_is_not_held_to_one_gpu(tasks, ids, initialize, monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", tasks)
     monkeypatch.setenv("SLURM_STEP_NUM_NODES", "2")
-    process.join_cluster()
+    hosts.join_cluster()
     initialize.assert_called_once_with(local_device_ids=ids)
 
 
 @pytest.mark.parametrize(("address", "bound"), [("127.0.0.1:9", "127.0.0.1:9"), ("first:9", None)])
 def test_the_coordinator_binds_to_its_name_only_on_loopback(address, bound, initialize):
-    process.join_hosts(address, 2, 0)
+    hosts.join_hosts(address, 2, 0)
     assert initialize.call_args.kwargs["coordinator_bind_address"] == bound
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_hosts_keep_programs_only_in_a_folder_named_for_it(is_shared, initialize, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "shared")
+    if not is_shared:
+        monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    hosts.join_cluster()
+    switched_off = [mock.call("jax_enable_compilation_cache", False)]
+    assert jax.config.update.call_args_list == ([] if is_shared else switched_off)
 
 
 def test_a_run_that_only_another_host_holds_is_not_begun_again(tmp_path, monkeypatch):

@@ -3,9 +3,11 @@ import os
 import jax
 import pytest
 
+from mdajax import caches, load_config
 from mdajax.cli import commands
-from mdajax.cli.process import trim_cache
-from tests.support import small_flags
+from mdajax.cli.flags import COMMON_FIELDS
+from mdajax.config.fields import all_settings, to_fields
+from tests.support import run_python, small_flags
 
 
 @pytest.fixture(autouse=True)
@@ -45,8 +47,9 @@ def _leave_this_process_alone(monkeypatch, tmp_path):
         ("--config.crop.flip maybe", "true or false"),
         ("--config.platform=tpu", "JAX found 4 x cpu"),
         ("--config=missing.py", "quickstart"),
-        ("--config.seed", "expected one argument"),
-        ("--epochs=3", "'--epochs=3'"),
+        ("--config.seed", "needs a value"),
+        ("--epochs=3", "Did you mean '--config.epochs'"),
+        ("--wrkdir=out", "Did you mean '--workdir'"),
         ("--workdir=gs://bucket/run", "not at gs://"),
         ("stray", "'stray'"),
     ],
@@ -69,17 +72,47 @@ def test_a_wrong_command_is_explained(capsys, arguments, message):
     assert message in capsys.readouterr().err
 
 
-def test_help_lists_commands_and_fields(capsys):
+@pytest.mark.parametrize("command", commands.COMMANDS)
+def test_help_fits_a_screen_and_leads_with_examples(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     assert commands.main([]) == 0
-    assert "train" in capsys.readouterr().out
+    assert f"\n  {command} " in capsys.readouterr().out
     with pytest.raises(SystemExit, match="0"):
-        commands.main(["train", "--help"])
-    assert "--config.loss.teacher own|ensemble" in capsys.readouterr().out
+        commands.main([command, "--help"])
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) <= 50
+    assert "examples:" in lines[:6]
+
+
+def test_help_and_usage_errors_load_no_jax():
+    script = """
+import contextlib, sys
+from mdajax.cli import commands
+for arguments in [], ["train", "--epoch=3"], *([c, "--help"] for c in commands.COMMANDS):
+    with contextlib.suppress(SystemExit):
+        commands.main(arguments, is_own_process=True)
+sys.exit("jax" in sys.modules)
+"""
+    assert run_python("-c", script).returncode == 0
+
+
+def test_the_defaults_in_the_help_are_the_recipes_own():
+    recipes = [to_fields(load_config(name)) for name in ("folder", "cifar")]
+    for name, shown in COMMON_FIELDS.items():
+        for text, fields in zip(shown, recipes, strict=True):
+            assert text.partition("(")[0].strip() == str(fields[name]).removesuffix(".0")
+
+
+def test_one_flag_lists_every_field_with_its_value(capsys):
+    assert commands.main(["train", "--config=fast", "--config.seed=7", "--fields"]) == 0
+    flags = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
+    assert len(flags) == len(all_settings())
+    assert {"--config.seed=7", "--config.optimizer.name=muon"} < set(flags)
 
 
 def test_the_cache_keeps_the_newest_programs_within_its_limit(tmp_path):
     for age in range(5):
         (tmp_path / str(age)).write_bytes(bytes(10))
         os.utime(tmp_path / str(age), (100 - age,) * 2)
-    trim_cache(tmp_path, 25)
+    caches.trim(tmp_path, 25)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["0", "1"]

@@ -77,7 +77,7 @@ def test_hosts_with_different_settings_all_refuse(cifar_dir, tmp_path):
 
 SAVING_OUT_OF_ORDER = """
 import pathlib, sys, jax, numpy as np
-from mdajax.cli.process import join_hosts
+from mdajax.cli.hosts import join_hosts
 join_hosts(sys.argv[1], 2, process := int(sys.argv[2]))
 from mdajax.training import checkpoints
 jax.devices()

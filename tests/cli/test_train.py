@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 import time
 
@@ -55,7 +56,8 @@ def test_a_run_introduces_itself_and_prints_nothing_but_its_bar(unbroken):
     outcome, _ = unbroken
     headings = [line.split()[0] for line in outcome.stdout.splitlines()]
     assert headings[:4] == ["Devices", "Data", "Classes", "Model"]
-    bar = r" *\d+%\|.*\| \d+/\d+, loss [\d.]+, beta [\d./]+, [\d,]+ views/s, \S+ left *"
+    bar = r"Training +\d+% \d+/\d+, loss [\d.]+, beta [\d./]+, .*[\d,]+ images/s, \S+ left"
+    assert not re.search(r"[\x00-\x09\x0b-\x1f]", outcome.stdout + outcome.stderr)
     assert all(re.fullmatch(bar, line) for line in outcome.stderr.strip("\n").splitlines())
 
 
@@ -79,6 +81,20 @@ def test_a_stopped_run_ends_with_the_same_weights(command, unbroken, tmp_path, n
     weights = "model/weights.safetensors"
     assert (tmp_path / weights).read_bytes() == (unbroken[1] / weights).read_bytes()
     assert curves(tmp_path) == curves(unbroken[1])
+
+
+def test_a_finished_run_answers_without_jax_until_its_data_changes(cifar_dir, tmp_path):
+    def train():
+        outcome = run_python("-X", "importtime", "-m", "mdajax.main", *flags, cwd=tmp_path)
+        return "already finished" in outcome.stdout, "| jax\n" in outcome.stderr.replace("  ", "")
+
+    data = shutil.copytree(cifar_dir, tmp_path / cifar_dir.name)
+    flags = small_flags(data, {"steps": STEPS})
+    time.sleep(2)  # Files newer than that are not trusted to their times.
+    assert [train(), train()] == [(False, True), (True, False)]
+    with (data / "data_batch_1.bin").open("r+b") as file:
+        file.write(bytes(9))
+    assert train() == (False, True)
 
 
 @pytest.mark.slow
@@ -154,6 +170,6 @@ def test_no_console_stops_a_run(command, tmp_path, monkeypatch):
 
 def test_a_disk_without_room_gets_one_line_and_leaves_no_half_written_file(command, tmp_path):
     outcome = run_python(*command, f"--workdir={tmp_path}", shell="ulimit -f 50")
-    (line,) = (line for line in outcome.stderr.splitlines() if line.strip() and "%|" not in line)
+    (line,) = (line for line in outcome.stderr.splitlines() if not line.startswith("Training"))
     assert (outcome.returncode, line.split(": ")[1]) == (1, f"{tmp_path}/checkpoints/{STEPS}")
     assert not list((tmp_path / "checkpoints").iterdir())

@@ -1,13 +1,17 @@
 import chex
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mdajax.cpu.convolution import Activation, convolve, convolve_for_training
+from mdajax.cpu import convolution
+from mdajax.cpu.convolution import Activation, Options, convolve, convolve_for_training
 from mdajax.cpu.kernels import with_fast_convolutions
 from mdajax.models.layers import Mode
 from tests.support import random_model
+
+FLOAT32, BFLOAT16 = jnp.dtype("float32"), jnp.dtype("bfloat16")
 
 
 @pytest.mark.parametrize(
@@ -29,28 +33,42 @@ from tests.support import random_model
     ],
 )
 def test_values_and_gradients_equal_those_of_the_plain_convolution(shape, size, stride):
+    assert errors(shape, size, Options(stride, FLOAT32)).max() < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("shape", "stride", "unit"),
+    [((3, 7, 10, 32), 1, ""), ((3, 8, 9, 32), 2, ""), ((3, 8, 6, 64), 1, "amx_bf16")],
+)
+def test_bfloat16_rounds_the_factors_and_no_more(shape, stride, unit, monkeypatch):
+    monkeypatch.setattr(convolution, "instructions", lambda: [unit])
+    assert 1e-4 < errors(shape, 3, Options(stride, BFLOAT16)).max() < 0.03
+
+
+def errors(shape, size, options):
+    """Of the value and of each gradient, as shares of their largest entries."""
     random = np.random.RandomState(0)
     views, kernel = random.randn(2, *shape), random.randn(size, size, shape[-1], shape[-1] + 1)
     activation = Activation(*random.randn(2, shape[-1])) if shape[0] > 2 else None
 
-    def reference(x, activation, kernel, stride):
+    def reference(x, activation, kernel, options):
+        stride = options.stride
         x = jax.nn.relu(x * activation.gain + activation.offset) if activation else x
         padding, layout = [(size // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
         return jax.lax.conv_general_dilated(x, kernel, [stride] * 2, padding, None, None, layout)
 
     def gradients(conv):
         def objective(views, activation, kernel):
-            return (jax.vmap(lambda x: conv(x, activation, kernel, stride))(views) ** 4).mean()
+            return (jax.vmap(lambda x: conv(x, activation, kernel, options))(views) ** 4).mean()
 
         return jax.jit(jax.value_and_grad(objective, (0, 1, 2)))(views, activation, kernel)
 
     ours, plain = (jax.tree.leaves(gradients(conv)) for conv in (convolve_for_training, reference))
-    for actual, expected in zip(ours, plain, strict=True):
-        np.testing.assert_allclose(actual, expected, atol=1e-4 * np.abs(expected).max())
+    return np.array([abs(a - b).max() / abs(b).max() for a, b in zip(ours, plain, strict=True)])
 
 
 def test_padding_is_symmetric_at_stride_two():
-    counts = convolve(np.ones((1, 4, 4, 1)), None, np.ones((3, 3, 1, 1)), 2)
+    counts = convolve(np.ones((1, 4, 4, 1)), None, np.ones((3, 3, 1, 1)), Options(2, FLOAT32))
     np.testing.assert_array_equal(counts[0, :, :, 0], [[4, 6], [6, 9]])
 
 
@@ -66,7 +84,7 @@ def test_a_network_under_vmap_takes_the_kernels_with_its_activations(name, fused
     model, views = random_model(name), np.random.RandomState(0).rand(2, 3, 8, 8, 3).astype("f4")
     fast = jax.jit(lambda views: with_fast_convolutions(lambda: logits(views), training=True))
     equations = fast.trace(views).jaxpr.eqns
-    calls = [e for e in equations if e.params.get("name") == "fast_convolution"]
+    calls = [e for e in equations if e.params.get("name") == "_convolution"]
     assert not any(e.primitive.name == "conv_general_dilated" for e in equations)
     assert sum(len(call.invars) == 4 for call in calls) == fused
     if name == "wrn10_1":

@@ -8,6 +8,7 @@ import struct
 import tarfile
 import threading
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -148,6 +149,23 @@ def test_a_file_cut_off_between_records_is_noticed_beside_a_whole_one(tmp_path):
         load_cifar(CIFAR100, tmp_path)
 
 
+class Handler(http.server.SimpleHTTPRequestHandler):
+    """Honours a range, and drops the connection after `most` bytes."""
+
+    most, starts = None, ()
+
+    def do_GET(self):
+        if not (path := Path(self.translate_path(self.path))).exists():
+            return self.send_error(404)
+        start, content = int(self.headers.get("Range", "bytes=0-")[6:-1]), path.read_bytes()
+        Handler.starts += (start,)
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
+        self.send_header("Content-Length", str(len(content) - start))
+        self.end_headers()
+        return self.wfile.write(content[start:][: self.most])
+
+
 @pytest.fixture
 def served(tmp_path, monkeypatch):
     """CIFAR-10 on a loopback server, its archive there, and an empty cache."""
@@ -155,7 +173,7 @@ def served(tmp_path, monkeypatch):
     monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path / "cache")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     (tmp_path / "cache").mkdir()
-    handler = partial(http.server.SimpleHTTPRequestHandler, directory=archive.parent)
+    handler = partial(Handler, directory=archive.parent)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         checksum = hashlib.sha256(archive.read_bytes()).hexdigest()
@@ -183,3 +201,15 @@ def test_a_failed_download_says_what_to_do_and_can_be_retried(served, damage, ca
         load_cifar(cifar, None)
     archive.write_bytes(content)
     assert len(load_cifar(cifar, None).splits["test"]) == 103
+
+
+def test_a_download_goes_on_from_an_earlier_runs_and_after_a_break(served, tmp_path, monkeypatch):
+    cifar, archive = served
+    third = archive.stat().st_size // 3 + 1
+    monkeypatch.setattr("huggingface_hub.constants.DOWNLOAD_CHUNK_SIZE", third)
+    monkeypatch.setattr(Handler, "most", third)
+    monkeypatch.setattr(Handler, "starts", ())
+    monkeypatch.setenv("MDAJAX_DOWNLOADS", str(tmp_path))
+    (tmp_path / f"{cifar.binary.folder}.partial").write_bytes(archive.read_bytes()[:third])
+    assert len(load_cifar(cifar, None).train) == 100
+    assert Handler.starts == (third, 2 * third)

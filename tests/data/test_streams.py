@@ -18,9 +18,9 @@ def photos(tmp_path):
     return unread_files(classes, [name for name, _ in classes])
 
 
-def stream(photos, share=range(4), steps=range(9), sources=(0, 0)):
+def stream(photos, share=range(4), steps=range(9), sources=(0, 0), workers=0):
     options = {"order": Order(photos.labels, 4, 0, sources), "share": share, "steps": steps}
-    return training_crops(photos, CropSpec((16, 16), 0.875, 0.08), **options)
+    return training_crops(photos, CropSpec((16, 16), 0.875, 0.08), **options, workers=workers)
 
 
 def stacked(batches):
@@ -40,6 +40,16 @@ def test_resuming_and_sharing_among_hosts_change_no_pixel(photos):
     whole, _ = stacked(stream(photos))
     part, _ = stacked(stream(photos, share=range(2, 4), steps=range(3, 9)))
     np.testing.assert_array_equal(part, whole[3:, 2:])
+
+
+@pytest.mark.slow
+def test_nor_do_worker_processes(photos, tmp_path):
+    whole, _ = stacked(stream(photos))
+    part, _ = stacked(stream(photos, steps=range(3, 9), workers=2))
+    np.testing.assert_array_equal(part, whole[3:])
+    (tmp_path / "1green/1green_2.JPEG").write_text("")
+    with pytest.raises(UserError, match=r"^[^\n]*1green_2\.JPEG is damaged[^\n]*$"):
+        list(stream(photos, workers=1))
 
 
 def test_reading_stays_a_bounded_way_ahead(photos):

@@ -66,9 +66,9 @@ def stepper(recipe, count, step=train_step, size=16):
     return lambda state: jax.device_get(compiled(*devices.replicate((state, batch), count)))
 
 
-def batches_for(recipe, start=0):
+def batches_for(recipe, start=0, resident=False):
     order = Order(EXAMPLES.labels, 8, 0, [0] * len(recipe.augmenters))
-    return training_batches(EXAMPLES, CropSpec(SIZE), order, range(start, 99), DEVICES)
+    return training_batches(EXAMPLES, CropSpec(SIZE), order, range(start, 99), DEVICES, resident)
 
 
 def first(tree):

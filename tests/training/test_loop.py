@@ -9,7 +9,7 @@ import pytest
 
 from mdajax import augment
 from mdajax.errors import Interrupted, RunFailed, UserError
-from mdajax.training import checkpoints, memory
+from mdajax.training import checkpoints, loop, memory
 from mdajax.training.loop import Cadence, train
 from mdajax.training.state import initial_state
 from tests.training.recipes import (
@@ -38,7 +38,10 @@ class Recorder:
 def run(recipe, folder, cadence, observer=None):
     start = checkpoints.restore(folder, initial_state(recipe, 0, SIZE))
     observer = observer or Recorder()
-    batches, save = batches_for(recipe, int(start.state.step)), partial(checkpoints.save, folder)
+    batches, save = (
+        batches_for(recipe, int(start.state.step), cadence.steps_per_call > 1),
+        partial(checkpoints.save, folder),
+    )
     hooks = {"on_step": observer.on_step, "evaluate": observer.evaluate, "save": save}
     return train(on_devices(recipe), start, batches, cadence, **hooks).state
 
@@ -57,6 +60,24 @@ def test_a_run_stopped_mid_epoch_resumes_exactly_with_its_learned_augmenter(tmp_
     chex.assert_trees_all_equal(run(recipe, tmp_path / "broken", cadence, after), unbroken)
     assert before.steps + after.steps == list(range(1, 11))
     assert unbroken.augmenters[1]["updates"] == 4
+
+
+def test_several_steps_a_call_stop_where_due_and_resume_exactly(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_SECONDS_A_CALL", 1e9)
+    recipe = recipe_of(augment.mixup, adversarial_tint(period=7))
+    cadence, recorder = Cadence(20, evaluate_every=9, steps_per_call=5), Recorder()
+    unbroken = run(recipe, tmp_path / "unbroken", cadence, recorder)
+    assert (recorder.steps, recorder.evaluations) == ([1, 6, 7, 9, 14, 18, 20], [9, 18])
+    with pytest.raises(Interrupted, match="step 1"):
+        run(recipe, tmp_path / "broken", cadence, Recorder(signal_at=1))
+    chex.assert_trees_all_equal(run(recipe, tmp_path / "broken", cadence), unbroken)
+    chex.assert_trees_all_close(run(recipe, tmp_path / "singly", Cadence(20)), unbroken, atol=1e-4)
+
+
+def test_divergence_within_a_call_names_its_step(tmp_path):
+    optimizer = optax.sgd(lambda count: jnp.where(count == 3, jnp.nan, 0.1))
+    with pytest.raises(RunFailed, match="loss at step 5"):
+        run(recipe_of(unchanged, optimizer=optimizer), tmp_path, Cadence(30, steps_per_call=9))
 
 
 def test_pauses_come_when_due_and_leave_the_result_alone(tmp_path):

@@ -90,6 +90,12 @@ def test_batch_norm_sees_all_views_as_one_batch_or_each_on_its_own(pool_views):
     assert not np.allclose(jax.jit(dropping)(variables, views, key)[0], logits, atol=1e-3)
 
 
+def test_heads_under_vmap_take_the_same_step():
+    recipe = recipe_of(unchanged, negative, augment.mixup, beta=fixed_beta(0.5))
+    state, mapped = initial_state(recipe, 0, SIZE), dataclasses.replace(recipe, map_heads=True)
+    chex.assert_trees_all_close(*(stepper(own, 2)(state) for own in (recipe, mapped)), atol=1e-5)
+
+
 def test_micro_batches_equal_steps_averaged_over_their_parts():
     recipe = recipe_of(unchanged, negative, beta=fixed_beta(0.5))
     state = initial_state(recipe, 0, SIZE)
@@ -176,7 +182,7 @@ def test_the_step_compiles_once_and_donates_its_state():
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_step_lowers_for_accelerators(platform, monkeypatch):
-    monkeypatch.setattr(forward, "with_fast_convolutions", lambda function, training: function())
+    monkeypatch.setattr(forward, "with_fast_convolutions", lambda function, **_: function())
     recipe = recipe_of(*THE_PAPERS, *OTHERS, model=tiny_model(8, dtype=jnp.bfloat16))
     state, batches = placed(recipe)
     step = jax.jit(devices.pmap_step(partial(train_step, on_devices(recipe))))

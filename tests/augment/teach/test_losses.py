@@ -7,7 +7,7 @@ import optax
 import pytest
 
 from mdajax.augment.teach import adversarial_loss, sliced_wasserstein
-from mdajax.cpu.sorting import sort_rows
+from mdajax.augment.teach.losses import sort_rows, sort_without_gathers
 
 KEY = jax.random.key(0)
 IMAGES = np.random.RandomState(0).randn(11, 5, 9, 3).astype(np.float32)
@@ -74,3 +74,12 @@ def test_the_colour_term_and_its_gradient_equal_the_definition():
 def test_sorting_agrees_with_numpy_for_any_batch(count):
     values = np.random.RandomState(0).randn(count, 50).round(2).astype(np.float32)
     np.testing.assert_array_equal(jax.jit(sort_rows)(values), np.sort(values, axis=0))
+
+
+def test_the_accelerators_sort_has_the_plain_sorts_gradient():
+    values, weights = np.random.RandomState(0).randn(2, 7, 5).astype(np.float32)
+    ours, plain = (
+        jax.grad(lambda x, sort=sort: (sort(x) ** 2 * weights).sum())(values)
+        for sort in (sort_without_gathers, lambda x: jnp.sort(x, 0))
+    )
+    np.testing.assert_allclose(ours, plain, rtol=1e-6)
