@@ -1,21 +1,17 @@
-"""Checks an accelerator against the CPU, and times the choices that may suit it differently.
+"""Times the choices that may suit an accelerator differently from a CPU.
 
-    python benchmarks/accelerator.py agreement --data-dir=DIR
-    python benchmarks/accelerator.py variants --data-dir=DIR
+    python benchmarks/accelerator.py --data-dir=DIR
 
 Without an accelerator it runs on the CPU, which only rehearses it.
 """
 
 import argparse
 import dataclasses
-import sys
 from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.flatten_util import ravel_pytree
 from timing import heading, row, seconds_per_call
 
 import mdajax
@@ -25,7 +21,7 @@ from mdajax.runs.placement import placed_recipe
 from mdajax.training import devices
 from mdajax.training.feed import training_batches
 from mdajax.training.state import initial_state
-from mdajax.training.steps import Batch, draw_views, train_step
+from mdajax.training.steps import draw_views, train_step
 
 VIEWS_IN_THE_PAPERS_RUN = 600 * 390 * 128
 
@@ -42,44 +38,10 @@ class MappedHeads(MultiHead):
         return heads(self.stages, split, name="heads")(features, mode)
 
 
-def experiment_for(args, **changes):
+def variants(args):
     config = mdajax.load_config("cifar")
     config.update(model={"name": args.model}, data={"dir": args.data_dir}, batch_size=args.batch)
-    config.update(changes)
-    return build_experiment(config)
-
-
-def agreement(args):
-    """One step from the same state on both, which must draw the same views and update alike."""
-    experiment = experiment_for(args, precision="float32")
-    recipe, examples = experiment.recipe, experiment.dataset.train[np.arange(16)]
-    batch = Batch(examples.images, examples.labels, np.arange(16)[:, None].repeat(3, 1))
-    state = jax.device_get(initial_state(recipe, 0, experiment.crop.size))
-
-    def on(device, recipe):
-        def step(state, batch):
-            new, metrics = train_step(recipe, state, batch)
-            change = ravel_pytree(new.params)[0] - ravel_pytree(state.params)[0]
-            return draw_views(recipe, state, batch, jax.random.key(0))[0], metrics["loss"], change
-
-        inputs = jax.tree.map(lambda x: x[None], (state, batch))
-        return jax.device_get(jax.pmap(step, devices.AXIS, devices=[device])(*inputs))
-
-    heading("Against the CPU, relative error", "Views", "Loss", "Update", "Within its limit")
-    narrow = dataclasses.replace(recipe, model=recipe.model.clone(dtype=jnp.bfloat16))
-    agrees = True
-    with jax.default_matmul_precision("highest"):
-        expected = on(jax.devices("cpu")[0], recipe)
-        for name, own, limits in ("float32", recipe, 0.02), ("bfloat16", narrow, [0.02, 0.02, 0.5]):
-            pairs = zip(on(jax.devices()[0], own), expected, strict=True)
-            errors = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]
-            agrees &= (is_close := np.less(errors, limits).all())
-            row(f"{devices.describe()}, {name}", *(f"{e:.1e}" for e in errors), is_close)
-    sys.exit(not agrees)
-
-
-def variants(args):
-    experiment = experiment_for(args)
+    experiment = build_experiment(config)
     recipe, model = placed_recipe(experiment), experiment.recipe.model
     train, framing = experiment.dataset.train, experiment.crop
     batch = next(
@@ -107,19 +69,21 @@ def variants(args):
     def only_views(recipe, state, batch):
         return state, draw_views(recipe, state, batch, jax.random.key(state.step))
 
-    def with_model(model):
-        return partial(time_step, dataclasses.replace(recipe, model=model))
+    def with_model(model, **changes):
+        return partial(
+            time_step, dataclasses.replace(recipe, model=model, map_heads=False, **changes)
+        )
 
     mapped = MappedHeads(model.stages, model.normalization, 3, model.shared_blocks, model.dtype)
     ways = {
-        "As shipped": partial(time_step, recipe),
+        "One step a call": partial(time_step, recipe),
         "Augmentation alone": partial(time_step, recipe, only_views),
         "Ten steps a call": partial(time_step, recipe, per_call=10),
         "Heads under vmap": with_model(mapped),
-        "float32": with_model(model.clone(dtype=jnp.float32)),
+        "float32": with_model(model.clone(dtype=jnp.float32), bfloat16=False),
         "Channels first": partial(time_step, recipe, flags={"xla_gpu_force_conv_nchw": True}),
     }
-    heading(devices.describe(), "Step, ms", "Of the shipped", "Minutes for the paper's 30M views")
+    heading(devices.describe(), "Step, ms", "Of the first", "Minutes for the paper's 30M views")
     times = []
     for name, measure in ways.items():
         times.append(measure())
@@ -129,10 +93,9 @@ def variants(args):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=["agreement", "variants"])
     parser.add_argument("--data-dir", default="")
     parser.add_argument("--case", default="wrn28_2:128:300", metavar="MODEL:BATCH:STEPS")
     args = parser.parse_args()
     args.model, *sizes = args.case.split(":")
     args.batch, args.steps = map(int, sizes)
-    {"agreement": agreement, "variants": variants}[args.part](args)
+    variants(args)

@@ -6,15 +6,16 @@ Both decode each photo once and make a bicubic random resized crop of it for eac
 """
 
 import argparse
-import os
+import itertools
 import statistics
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
-from torchvision import datasets, transforms
+from timing import heading, row
 
+from mdajax.cpu.process import usable_cores
 from mdajax.data.crops import CropSpec
 from mdajax.data.imagenet import list_classes, unread_files
 from mdajax.data.order import Order
@@ -23,7 +24,7 @@ from mdajax.data.streams import training_crops
 WARM_UP = 4
 
 
-def mdajax_batches(args, views):
+def mdajax_batches(args, views, workers):
     classes = list_classes(args.photos)
     examples = unread_files(classes, [name for name, _ in classes])  # With no cache of pictures.
     return training_crops(
@@ -32,10 +33,14 @@ def mdajax_batches(args, views):
         order=Order(examples.labels, args.batch_size, 0, [0] * views),
         share=range(args.batch_size),
         steps=range(WARM_UP + args.steps),
+        workers=workers,
     )
 
 
-def pytorch_batches(args, views):
+def pytorch_batches(args, views, workers):
+    import torch  # Here, as our workers import this file.
+    from torchvision import datasets, transforms
+
     crop = transforms.RandomResizedCrop(
         args.size, interpolation=transforms.InterpolationMode.BICUBIC
     )
@@ -44,8 +49,8 @@ def pytorch_batches(args, views):
     )
     count = (WARM_UP + args.steps) * args.batch_size
     sampler = torch.utils.data.RandomSampler(photos, num_samples=count)
-    workers = {"num_workers": os.cpu_count(), "multiprocessing_context": "fork"}
-    return iter(torch.utils.data.DataLoader(photos, args.batch_size, sampler=sampler, **workers))
+    options = {"num_workers": workers or usable_cores(), "multiprocessing_context": "fork"}
+    return iter(torch.utils.data.DataLoader(photos, args.batch_size, sampler=sampler, **options))
 
 
 def photos_per_second(args, batches):
@@ -61,10 +66,11 @@ if __name__ == "__main__":
     parser.add_argument("--size", type=int, default=160)
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--steps", type=int, default=40)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    print("| Views | mdajax, photos a second | DataLoader | Ratio |\n|---|---|---|---|")
-    for views in 1, 3:
-        loaders = mdajax_batches, pytorch_batches
-        rounds = [[photos_per_second(args, f(args, views)) for f in loaders] for _ in range(3)]
+    heading("Views", "Workers", "mdajax, photos a second", "DataLoader", "Ratio")
+    for views, workers in itertools.product((1, 3), sorted({0, 1, usable_cores()})):
+        loaders = [partial(f, args, views, workers) for f in (mdajax_batches, pytorch_batches)]
+        rounds = [[photos_per_second(args, load()) for load in loaders] for _ in range(args.rounds)]
         ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-        print(f"| {views} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f} |", flush=True)
+        row(views, workers or "Threads", f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}")

@@ -20,9 +20,11 @@ if __name__ == "__main__":
     parser.add_argument("--batch-size", type=int, default=128)
     parser.add_argument("--updates", type=int, default=3, help="of the augmenter, 5 steps each")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--precision", default="auto")
     args = parser.parse_args()
+    ways = [way | {"precision": args.precision} for way in (PLAIN, LEARNED)]
     work = args, args.model, args.batch_size, 5 * args.updates
-    rounds = [[time_mdajax(*work, way)[0] for way in (PLAIN, LEARNED)] for _ in range(args.rounds)]
+    rounds = [[time_mdajax(*work, way)[0] for way in ways] for _ in range(args.rounds)]
     plain, learned = map(statistics.median, zip(*rounds, strict=True))
     ratios = ", ".join(f"{one / other:.2f}" for one, other in rounds)
     print(f"Views a second: plain {plain:.1f}, TeachAugment {learned:.1f}")

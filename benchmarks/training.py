@@ -39,7 +39,7 @@ def measure(command, read_speed, python=sys.executable, **environment):
                 speed = read_speed(Path(log.name).read_text())
                 if not speed:
                     sys.exit(Path(log.name).read_text())
-            time.sleep(0.2)
+            time.sleep(0.1)
     os.kill(process.pid, signal.SIGKILL)  # What follows the timed steps is not measured.
     return speed, os.wait4(process.pid, 0)[2].ru_maxrss / 2**20
 

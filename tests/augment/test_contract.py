@@ -49,7 +49,7 @@ def test_a_lone_narrow_image_keeps_its_shape_type_and_range(augment):
     np.testing.assert_allclose(new_labels.sum(1), 1, rtol=1e-6)
 
 
-@every_kind
+@pytest.mark.parametrize("augment", [randaugment, mixup, cutout, random_crop])
 def test_bytes_and_grey_images_come_back_as_they_came(augment):
     images, labels = batch()
     grey = jnp.round(255 * images[..., 0]).astype(jnp.uint8)

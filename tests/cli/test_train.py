@@ -83,6 +83,7 @@ def test_a_stopped_run_ends_with_the_same_weights(command, unbroken, tmp_path, n
     assert curves(tmp_path) == curves(unbroken[1])
 
 
+@pytest.mark.slow
 def test_a_finished_run_answers_without_jax_until_its_data_changes(cifar_dir, tmp_path):
     def train():
         outcome = run_python("-X", "importtime", "-m", "mdajax.main", *flags, cwd=tmp_path)

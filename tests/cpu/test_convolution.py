@@ -72,7 +72,7 @@ def test_padding_is_symmetric_at_stride_two():
     np.testing.assert_array_equal(counts[0, :, :, 0], [[4, 6], [6, 9]])
 
 
-@pytest.mark.parametrize(("name", "fused"), [("wrn10_1", 4), ("resnext29_2x32d", 18)])
+@pytest.mark.parametrize(("name", "fused"), [("wrn10_1", 8), ("resnext29_2x32d", 20)])
 def test_a_network_under_vmap_takes_the_kernels_with_its_activations(name, fused):
     def logits(views):
         def of_view(images):

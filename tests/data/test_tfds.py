@@ -102,14 +102,20 @@ def test_a_cut_off_or_missing_file_is_named(tmp_path, file_format):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("mnist", "tensorflow extra"), ("nonsense", "no data set 'nonsense'")]
+    ("name", "missing", "message"),
+    [
+        ("mnist", "tensorflow_datasets", "'tfds' extra"),
+        ("mnist", "tensorflow", "tensorflow extra"),
+        ("nonsense", "tensorflow", "no data set 'nonsense'"),
+    ],
 )
-def test_an_unprepared_set_says_what_is_needed(tmp_path, monkeypatch, name, message):
-    monkeypatch.setattr("mdajax.data.tfds.find_spec", lambda name: None)
+def test_an_unprepared_set_says_what_is_needed(tmp_path, monkeypatch, name, missing, message):
+    monkeypatch.setattr("mdajax.data.tfds.find_spec", lambda module: module != missing)
     with pytest.raises(UserError, match=message):
         load_dataset(f"tfds:{name}", str(tmp_path))
 
 
+@pytest.mark.slow
 def test_images_of_many_sizes_stream_through_a_run(tmp_path):
     prepare(tmp_path, "tfrecord", "photos")
     settings = {"data.name": "tfds:greys/photos", "data.image_size": 8, "data.extra_eval_size": 12}

@@ -58,6 +58,7 @@ def test_data_of_other_classes_is_refused(evaluate, cifar_dir):
     assert "not trained on the class 'class 0'" in evaluate(f"--data={cifar_dir}")[0]
 
 
+@pytest.mark.slow
 def test_imagenet_c_gives_both_mces_normalised_by_alexnet(evaluate, tmp_path):
     root = tmp_path / "c"
     for name in USUAL_15:

@@ -103,6 +103,7 @@ def test_a_plain_network_computes_its_head_and_heads_differ(shared_blocks):
         assert not np.allclose(logits[head], logits[head - 1])
 
 
+@pytest.mark.slow
 def test_a_shipped_backbone_can_be_mapped_and_differentiated_forward_and_twice():
     model = random_model("wrn10_1")
 

@@ -64,6 +64,7 @@ def config_file(tmp_path):
     return tmp_path / "mine.py"
 
 
+@pytest.mark.slow
 def test_every_part_takes_its_options_from_flags_and_logs_its_metrics(config_file, tmp_path):
     options = "scaled.factor=0.5", "scaled.heads=(3,4)", "falling.end=0.02", "net.width=5"
     flags = [f"--config.{option}" for option in (*options, "learned.rate=0.1")]

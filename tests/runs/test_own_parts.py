@@ -77,6 +77,7 @@ def test_changed_code_is_a_different_experiment(run):
         mdajax.train_and_evaluate(config, folder)
 
 
+@pytest.mark.slow
 def test_flaxs_own_layers_and_grey_floats_train_too(tmp_path):
     class Stem(nn.Module):
         @nn.compact

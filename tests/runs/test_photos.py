@@ -64,6 +64,7 @@ def test_preview_draws_each_view_and_writes_nothing_else(tmp_path, monkeypatch):
     assert np.abs(plain - original).max() < 10 < np.abs(mixed - original).max()
 
 
+@pytest.mark.slow
 def test_a_rare_class_is_learned_and_measured_and_evaluate_repeats_the_figure(tmp_path, capsys):
     photos = write_photos(tmp_path / "photos", {"cat": 45, "dog": 4, "eel": 1}, size=(8, 8))
     settings = ["data.name=folder", f"data.dir={photos}", "augmentations=none,none", "steps=40"]

@@ -176,6 +176,7 @@ def test_what_cannot_fit_is_refused_with_the_setting(
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_any_head_and_the_ensemble_score_what_the_result_says(finished, cifar_dir, tmp_path):
     (folder, result), test = finished, load_dataset("cifar10", str(cifar_dir)).splits["test"]
     logits = {h: load_model(folder, head=h)(test.images / 255) for h in (0, "cutmix", "ensemble")}

@@ -195,7 +195,7 @@ def test_a_job_is_the_run_that_any_interface_finds_until_its_photos_change(tmp_p
     config = from_fields(first.fields)
     with Claim(first.folder, describe(build_experiment(config))).held():
         assert job().folder == first.folder
-        assert notebook.workdir_for(config) == first.folder.absolute()
+        assert notebook.workdir_for(config) == first.folder
     write_photos(tmp_path / "photos", {"a": 1}, seed=1)
     assert job().folder != first.folder
 

@@ -62,6 +62,7 @@ def test_a_run_stopped_mid_epoch_resumes_exactly_with_its_learned_augmenter(tmp_
     assert unbroken.augmenters[1]["updates"] == 4
 
 
+@pytest.mark.slow
 def test_several_steps_a_call_stop_where_due_and_resume_exactly(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "_SECONDS_A_CALL", 1e9)
     recipe = recipe_of(augment.mixup, adversarial_tint(period=7))

@@ -14,8 +14,8 @@ from mdajax.augment.teach import replay
 from mdajax.augment.teach.augmenter import TeachAugment
 from mdajax.augment.teach.teachers import moving_average_teacher
 from mdajax.training import devices
+from mdajax.training.calls import compile_calls
 from mdajax.training.forward import target
-from mdajax.training.loop import _compile
 from mdajax.training.state import initial_state
 from mdajax.training.steps import adapt_step
 from tests.augment.teach.test_network import perturbed
@@ -104,10 +104,10 @@ def test_an_augmenter_update_touches_nothing_else_and_is_equal_on_all_devices(st
 
 def test_the_cadence_counts_global_steps_and_only_updates_move_the_augmenter(state):
     state, batch = devices.replicate(state), next(batches_for(RECIPE))
-    advance, history = _compile(on_devices(RECIPE), state, batch), []
+    advance, history = compile_calls(on_devices(RECIPE), state, batch, 1, ""), []
     for done in range(13):
         history.append(devices.unreplicate(state.augmenters[0]))
-        state, _ = advance(state, batch, done)
+        state, _ = advance(state, [batch], done)
 
     def changes(part):
         leaves = [np.concatenate([x.ravel() for x in jax.tree.leaves(part(h))]) for h in history]
