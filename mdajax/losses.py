@@ -57,11 +57,13 @@ def multi_da_loss(
         if ensemble_teacher
         else jax.nn.softmax(_own_views(softened))
     )
-    labelled = _cross_entropy(labels, logits)
-    distilled = jnp.square(temperature) * _cross_entropy(teachers, logits / temperature)
-    mutual = (1 - beta[:, None]) * labelled + beta[:, None] * distilled
-    is_own = jnp.eye(len(labels), dtype=bool)[:, :, None]
-    return jnp.where(is_own, labelled, mutual_weight * mutual).sum(1)
+    is_own, beta = jnp.eye(len(labels), dtype=bool)[:, :, None, None], beta[:, None, None]
+    labelled = jnp.where(is_own, 1, mutual_weight * (1 - beta)) * labels.astype(logits.dtype)
+    distilled = jnp.where(is_own, 0, mutual_weight * beta) * teachers
+    if isinstance(temperature, int | float) and temperature == 1:  # It is linear in its targets.
+        return _cross_entropy(labelled + distilled, logits).sum(1)
+    softly = jnp.square(temperature) * _cross_entropy(distilled, logits / temperature)
+    return (_cross_entropy(labelled, logits) + softly).sum(1)
 
 
 def view_fit(logits: jax.Array, labels: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from mdajax.augment.batches import on_whole_batch
-from mdajax.augment.geometry import box_mask, cut_out, random_pixels
+from mdajax.augment.geometry import cut_out, paint_box, random_pixels
 from mdajax.augment.protocol import Labelled
 from mdajax.checks import checked_amount
 
@@ -80,7 +80,7 @@ def _erase(
 ) -> jax.Array:
     size = images.shape[1], images.shape[2]
 
-    def draw_box(key: jax.Array) -> jax.Array:
+    def erase(key: jax.Array, image: jax.Array) -> jax.Array:
         shape_key, place_key = jax.random.split(key)
         areas, aspects = jax.random.uniform(shape_key, (2, _ATTEMPTS, 1))
         areas = (MIN_ERASED_AREA + areas * (max_area - MIN_ERASED_AREA)) * size[0] * size[1]
@@ -90,7 +90,7 @@ def _erase(
         fits = (extents < jnp.array(size)).all(1)
         extent, draws = extents[fits.argmax()], jax.random.uniform(place_key, (3,))
         corner = jnp.floor(draws[:2] * (jnp.array(size) - extent + 1))
-        return box_mask(size, corner + extent // 2, extent) & fits.any() & (draws[2] < probability)
+        extent *= fits.any() & (draws[2] < probability)
+        return paint_box(image, corner + extent // 2, extent, fill.astype(image.dtype))
 
-    boxes = jax.vmap(draw_box)(jax.random.split(key, len(images)))
-    return jnp.where(boxes, fill.astype(images.dtype), images)
+    return jax.vmap(erase)(jax.random.split(key, len(images)), images)

@@ -57,22 +57,28 @@ def warp(image: jax.Array, matrix: jax.Array, stretch: float = 2) -> jax.Array:
     return jnp.where(inside[..., None], pixels, GREY)
 
 
-def box_mask(size: Size, centre: jax.Array, extent: jax.Array) -> jax.Array:
-    """[H, W, 1] mask of a box, cut off at the edges. `centre` and `extent` are (rows, columns)."""
-    start = centre - extent // 2
-    rows, columns = (
-        (jnp.arange(side) >= start[i]) & (jnp.arange(side) < start[i] + extent[i])
-        for i, side in enumerate(size)
-    )
-    return rows[:, None, None] & columns[:, None]
+def box_mask(size: Size, centre: jax.Array, extent: jax.Array, channels: int = 1) -> jax.Array:
+    """[H, W * channels] mask of a box, cut off at the edges. Both arrays are (rows, columns)."""
+    start, places = centre - extent // 2, (jnp.arange(size[0]), jnp.arange(size[1] * channels))
+    edges = jnp.stack([start, start + extent], 1).astype(jnp.int32) * jnp.array([[1], [channels]])
+    rows, columns = ((x >= low) & (x < high) for x, (low, high) in zip(places, edges, strict=True))
+    return rows[:, None] & columns
+
+
+def paint_box(image: jax.Array, centre: jax.Array, extent: jax.Array, fill: ArrayLike) -> jax.Array:
+    """`fill` is a value, a colour or another image. Whole rows vectorise, where pixels do not."""
+    height, width, channels = image.shape
+    rows = jnp.broadcast_to(fill, (*jnp.shape(fill)[:-2], width, channels))
+    mask = box_mask((height, width), centre, extent, channels)
+    painted = jnp.where(mask, rows.reshape(-1, width * channels), image.reshape(height, -1))
+    return painted.reshape(image.shape)
 
 
 def cut_out(
     image: jax.Array, side: ArrayLike, centre: jax.Array, fill: ArrayLike = GREY
 ) -> jax.Array:
     """Paints a square of `side` pixels around `centre`."""
-    extent = jnp.full(2, jnp.round(side), jnp.int32)
-    return jnp.where(box_mask((image.shape[0], image.shape[1]), centre, extent), fill, image)
+    return paint_box(image, centre, jnp.full(2, jnp.round(side), jnp.int32), fill)
 
 
 def random_pixels(key: jax.Array, count: int, size: Size) -> jax.Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from mdajax.augment.batches import on_whole_batch
-from mdajax.augment.geometry import box_mask, random_pixels
+from mdajax.augment.geometry import box_mask, paint_box, random_pixels
 from mdajax.augment.protocol import Labelled
 from mdajax.checks import checked_amount
 
@@ -76,10 +76,10 @@ def _cutmix(
     partner, share = _draw_partners(partner_key, count, alpha)
     # The authors' box reaches equally far to each side of its centre, so its sides are even.
     extents = (jnp.sqrt(share)[:, None] * jnp.array(size)).astype(jnp.int32) // 2 * 2
-    boxes = jax.vmap(box_mask, (None, 0, 0))(size, random_pixels(centre_key, count, size), extents)
-    boxes = boxes[:1] if per_batch else boxes
-    pasted = boxes.mean((1, 2, 3), dtype=jnp.float32)
-    return jnp.where(boxes, images[partner], images), _blend(labels, partner, pasted)
+    boxes = random_pixels(centre_key, count, size), extents
+    boxes = jax.tree.map(lambda x: x[:1].repeat(count, 0), boxes) if per_batch else boxes
+    pasted = jax.vmap(partial(box_mask, size))(*boxes).mean((1, 2), dtype=jnp.float32)
+    return jax.vmap(paint_box)(images, *boxes, images[partner]), _blend(labels, partner, pasted)
 
 
 def _draw_partners(key: jax.Array, count: int, alpha: ArrayLike) -> tuple[jax.Array, jax.Array]:

@@ -48,14 +48,28 @@ def convolve_for_training(
     return convolve(x, activation, kernel, options)
 
 
-@partial(jax.jit, static_argnums=0)
-def _gradients(options: Options, inputs: tuple[Any, ...], dy: jax.Array) -> tuple[Any, ...]:
+def _remembered(x: Any, activation: Any, kernel: Any, options: Options) -> tuple[jax.Array, Any]:
+    """XLA would not drop a kernel's gradient that nothing uses, as under a learned augmenter."""
+    inputs = jax.custom_derivatives.custom_vjp_primal_tree_values((x, activation, kernel))
+    return convolve_for_training(*inputs, options), (inputs, () if kernel.perturbed else None)
+
+
+def _recalled(options: Options, remembered: Any, dy: Any) -> tuple[Any, ...]:
+    if isinstance(dy, jax.custom_derivatives.SymbolicZero):
+        return None, None, None
+    inputs, kernel_mark = remembered
+    return _gradients(options, kernel_mark is not None, inputs, dy)
+
+
+convolve_for_training.defvjp(_remembered, _recalled, symbolic_zeros=True)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _gradients(options: Options, of_kernel: bool, inputs: Any, dy: jax.Array) -> tuple[Any, ...]:
     x, activation, kernel = inputs
-    dnormalised, dkernel = _for_one_head(partial(_backward, options), (activation, kernel), x, dy)
-    return *jax.vjp(_normalised, x, activation)[1](dnormalised), dkernel.astype(kernel.dtype)
-
-
-convolve_for_training.defvjp(lambda *given: (convolve_for_training(*given), given[:-1]), _gradients)
+    backward = partial(_backward, options, of_kernel)
+    dnormalised, dkernel = _for_one_head(backward, (activation, kernel), x, dy)
+    return *jax.vjp(_normalised, x, activation)[1](dnormalised), dkernel
 
 
 def _forward(options: Options, weights: Any, x: jax.Array) -> jax.Array:
@@ -69,17 +83,21 @@ def _forward(options: Options, weights: Any, x: jax.Array) -> jax.Array:
     return in_chunks(of_chunk, size, (activation, convolutions), x)[0]
 
 
-def _backward(options: Options, weights: Any, x: jax.Array, dy: jax.Array) -> tuple[Any, ...]:
-    def of_chunk(own: Any, x: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _backward(
+    options: Options, of_kernel: bool, weights: Any, x: jax.Array, dy: jax.Array
+) -> tuple[Any, ...]:
+    def of_chunk(own: Any, x: jax.Array, dy: jax.Array) -> tuple[jax.Array, Any]:
         activation, gradients = own
         dx, sums = gradients(activated := _activated(x, activation), dy)
-        return (jnp.where(activated > 0, dx, 0) if activation else dx).astype(x.dtype), sums
+        dx = jnp.where(activated > 0, dx, 0) if activation else dx
+        return dx.astype(x.dtype), sums if of_kernel else None
 
     activation, kernels = weights
     form, size = _plan(x, kernels, options)
     gradients = jax.vmap(lambda kernel: form.backward(kernel, *options))(kernels)
     dx, sums = in_chunks(of_chunk, size, (activation, gradients), x, dy)
-    return dx, jax.vmap(partial(form.to_kernel, stride=options.stride))(kernels, sums)
+    to_kernels = jax.vmap(partial(form.to_kernel, stride=options.stride))
+    return dx, to_kernels(kernels, sums).astype(kernels.dtype) if of_kernel else None
 
 
 def _for_one_head(function: Callable[..., Any], weights: Any, *batches: jax.Array) -> Any:

@@ -67,6 +67,18 @@ def errors(shape, size, options):
     return np.array([abs(a - b).max() / abs(b).max() for a, b in zip(ours, plain, strict=True)])
 
 
+def test_a_gradient_of_the_images_alone_takes_fewer_products():
+    def total(x, kernel):
+        return (convolve_for_training(x, None, kernel, Options(2, FLOAT32)) ** 2).sum()
+
+    arrays = [np.float32(np.random.RandomState(0).randn(*s)) for s in ((2, 6, 6, 4), (3, 3, 4, 5))]
+    alone, both = (
+        jax.jit(jax.grad(total, which)).lower(*arrays).compile() for which in (0, (0, 1))
+    )
+    np.testing.assert_allclose(alone(*arrays), both(*arrays)[0], rtol=1e-5)
+    assert alone.cost_analysis()["flops"] < 0.9 * both.cost_analysis()["flops"]
+
+
 def test_padding_is_symmetric_at_stride_two():
     counts = convolve(np.ones((1, 4, 4, 1)), None, np.ones((3, 3, 1, 1)), Options(2, FLOAT32))
     np.testing.assert_array_equal(counts[0, :, :, 0], [[4, 6], [6, 9]])
