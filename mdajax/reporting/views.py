@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,6 +20,9 @@ COLUMNS = 8
 
 _PICTURED_IMAGES, _PICTURED_DRAWS = 16, 4
 
+# For a few images, optimising takes far longer than it saves.
+_compiled_quickly = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
 
 def picture_views(
     experiment: Experiment, states: Sequence[Any] | None, columns: int = COLUMNS
@@ -30,7 +34,7 @@ def picture_views(
     crops = [[crop.random_crop(p, draws) for p in pictures] for _ in recipe.augmenters]
     labels = np.float32(examples.labels[:, None] == np.arange(recipe.num_classes))
 
-    @jax.jit
+    @_compiled_quickly
     def augment(states: Any, key: jax.Array, crops: jax.Array, labels: jax.Array) -> Any:
         views = []
         for k, augmenter in enumerate(recipe.augmenters):
@@ -67,7 +71,7 @@ def sample_grid(params: Any, dataset: Dataset, crop: CropSpec) -> bytes:
     return labelled_grid(np.concatenate([images[None], draws]), names)
 
 
-@jax.jit
+@_compiled_quickly
 def _draw(params: Any, images: jax.Array, labels: jax.Array) -> jax.Array:
     keys = jax.random.split(jax.random.key(0), _PICTURED_DRAWS)
     return jax.lax.map(lambda key: transform(params, key, images, labels)[0], keys)

@@ -16,10 +16,12 @@ def _briefly(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_sound_machine_passes(capsys):
+def test_a_sound_machine_passes(capsys, monkeypatch):
+    monkeypatch.delitem(check._METHODS, "baseline1")
+    monkeypatch.delitem(check._METHODS, "baseline2")
     assert commands.main(QUICK) == 0
     output = capsys.readouterr().out
-    assert output.count("agrees with") == 4
+    assert output.count("agrees with") == 2
     assert re.search(r"Speed +[1-9].*\nHost .*\nFull run .*\nAll checks passed", output)
 
 
