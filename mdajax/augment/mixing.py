@@ -76,10 +76,12 @@ def _cutmix(
     partner, share = _draw_partners(partner_key, count, alpha)
     # The authors' box reaches equally far to each side of its centre, so its sides are even.
     extents = (jnp.sqrt(share)[:, None] * jnp.array(size)).astype(jnp.int32) // 2 * 2
-    boxes = random_pixels(centre_key, count, size), extents
-    boxes = jax.tree.map(lambda x: x[:1].repeat(count, 0), boxes) if per_batch else boxes
-    pasted = jax.vmap(partial(box_mask, size))(*boxes).mean((1, 2), dtype=jnp.float32)
-    return jax.vmap(paint_box)(images, *boxes, images[partner]), _blend(labels, partner, pasted)
+    centres = random_pixels(centre_key, count, size)
+    if per_batch:
+        centres, extents = centres[:1].repeat(count, 0), extents[:1].repeat(count, 0)
+    pasted = jax.vmap(partial(box_mask, size))(centres, extents).mean((1, 2), dtype=jnp.float32)
+    mixed = jax.vmap(paint_box)(images, centres, extents, images[partner])
+    return mixed, _blend(labels, partner, pasted)
 
 
 def _draw_partners(key: jax.Array, count: int, alpha: ArrayLike) -> tuple[jax.Array, jax.Array]:

@@ -4,6 +4,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mdajax import console
 from mdajax.config.experiment import Experiment
 from mdajax.data.splits import SPLITS
@@ -45,7 +47,8 @@ def facts(experiment: Experiment) -> dict[str, str]:
         return about
     del about["Steps"], about["Augment"]
     probe = f"a linear classifier on its frozen features, tuned over {config.probe.folds} folds"
-    return about | {"Model": f"{config.model.pretrained}, and {probe}"}
+    devices_used = f"{devices.describe()}, {np.dtype(experiment.recipe.model.dtype)}"
+    return about | {"Devices": devices_used, "Model": f"{config.model.pretrained}, and {probe}"}
 
 
 def introduction(experiment: Experiment, recipe: Recipe, folder: Path) -> str:
