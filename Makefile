@@ -3,7 +3,8 @@ BIN := .venv/bin
 LOCK := requirements.lock
 INSTALL := $(BIN)/pip install --quiet --constraint $(LOCK)
 # Built with the locked setuptools, where pip would fetch the newest.
-INSTALL_HERE := $(INSTALL) --use-pep517 --no-build-isolation --editable
+# In any other editable mode, the clone's own folder would hide the package from a script beside it.
+INSTALL_HERE := $(INSTALL) --use-pep517 --no-build-isolation --config-settings editable_mode=compat --editable
 
 .PHONY: quickstart test test-slow lint upgrade
 

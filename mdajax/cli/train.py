@@ -96,7 +96,7 @@ def _parser() -> Parser:
         "--fields",
         action="store_true",
         dest="lists_fields",
-        help="list every field with its value, and stop",
+        help="list every field with its value in this run, and stop",
     )
     add("--workdir", metavar="DIR", help="the run's folder (default: under runs/)")
     add_force_flag(parser, "resume although code or class names have changed")

@@ -130,7 +130,7 @@ SETTINGS = {
     "augmentations": Setting(
         "randaugment,mixup,cutmix",
         "With commas, any of none, randaugment, mixup, cutmix, trivial_augment, autoaugment,"
-        " augmix, cutout, random_erasing, color_jitter and teachaugment. Or auto: none, and"
+        " augmix, cutout, random_erasing, color_jitter and teachaugment. auto is none, or"
         " from 30 epochs randaugment.",
     ),
     "sources": Setting(

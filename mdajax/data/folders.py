@@ -156,7 +156,7 @@ def _require_two(names: Sequence[str], found: Sorted) -> None:
     if len(names) < 2:
         raise UserError(
             f"{folder} needs at least two folders of readable training images, one for each class,"
-            f" but has {len(names)}. Images directly in it have no class. Check data.dir."
+            f" but has {len(names)}. Images directly in it have no class: try the folder above."
         )
 
 

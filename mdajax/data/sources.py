@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from mdajax.data.arrays import Arrays, from_arrays
@@ -12,7 +13,7 @@ from mdajax.data.folders import load_folder
 from mdajax.data.imagenet import load_imagenet, load_tiny_imagenet
 from mdajax.data.splits import GROUPINGS
 from mdajax.data.tfds import load_tfds
-from mdajax.errors import UserError, unknown_name
+from mdajax.errors import UserError, did_you_mean, unknown_name
 from mdajax.registry import Registry
 
 Reader = Callable[[Path | None], Dataset]
@@ -63,7 +64,11 @@ def data_path(directory: str) -> Path | None:
     """`data.dir` as a path that exists, or None if it is empty."""
     path = Path(directory).expanduser() if directory else None
     if path and not path.exists():
-        raise UserError(f"data.dir={directory} does not exist. Point it at the data set's files.")
+        beside = [str(own) for own in islice(path.parent.glob("*"), 1000)]
+        hint = did_you_mean(str(path), beside, cutoff=0.8)
+        raise UserError(
+            f"{directory} does not exist. {hint or 'Give the folder with the data.'}".strip()
+        )
     return path
 
 

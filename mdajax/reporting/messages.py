@@ -32,7 +32,7 @@ def facts(experiment: Experiment) -> dict[str, str]:
     height, width = (height, width) if config.steps else experiment.eval_crop.size
     start = f" from {config.model.pretrained}" if config.model.pretrained else ""
     heads, among = experiment.head_names, config.augmentations.replace(",", ", ")
-    views = f" ({experiment.views_per_step} views)" if len(heads) > 1 else ""
+    views = f", each augmented in {len(heads)} ways" if len(heads) > 1 else ""
     sharing = f", with {len(heads)} heads and shared_blocks={config.model.shared_blocks}"
     combined = "" if config.method == "multi_da" else f", as {config.method}"
     about = {
@@ -53,6 +53,8 @@ def facts(experiment: Experiment) -> dict[str, str]:
 
 def introduction(experiment: Experiment, recipe: Recipe, folder: Path) -> str:
     lines = [f"{name:9}{fact}" for name, fact in {**facts(experiment), "Folder": folder}.items()]
+    if len(experiment.head_names) > 1:
+        lines += ["The loss is summed over heads. Each head's beta is how far the others trust it."]
     if not recipe.can_split and devices.shards().count > 1:
         lines += [
             "The backbone runs unsplit, as splitting its batch would change the result. With"
@@ -73,11 +75,12 @@ def summary(result: dict[str, Any], folder: Path) -> str:
         lines += [" " * 9 + ", ".join(f"{a:.2%} at {size} pixels" for size, a in by_size.items())]
     if len(names) > 1:
         figures = result.get("balanced_accuracies", result["head_accuracies"])
+        chooser = result["head_chosen_by"]
         heads = zip([*names, "ensemble"], figures, strict=False)
         lines += [
             f"Heads    {', '.join(f'{name} {accuracy:.2%}' for name, accuracy in heads)}",
             f"Kept     head {result['head']} ({names[result['head']]}),"
-            f" chosen by {result['head_chosen_by']}",
+            f" chosen by {'the setting selection.head' if chooser == 'config' else chooser}",
         ]
     if doubted := result.get("photos_doubted"):
         deserve = "photo deserves" if doubted == 1 else "photos deserve"
