@@ -18,6 +18,7 @@ from pathlib import Path
 
 GPU_SECONDS = 530
 LONG_RUNS = "paper", "baseline1", "fast", "profile", "beyond"
+GPU_PEERS = "bfloat16", "bfloat16+compile", "bfloat16+graphs"
 REHEARSAL = "--config.model.name=wrn10_1 --config.batch_size=8 --config.steps=12"
 # The widths, resolution, epochs and test-time augmentation of airbench94 (Jordan 2024).
 FAST_ON_A_GPU = """
@@ -57,9 +58,7 @@ def gpu_parts(args):
     return {
         "check": command("check", *small),
         "quickstart": command("train", "--config=quickstart", *small),
-        "training": script(
-            "training", *work, "--rounds=1", "--peers", "bfloat16", "bfloat16+compile"
-        ),
+        "training": script("training", *work, "--rounds=1", "--peers", *GPU_PEERS),
         "variants": script("accelerator", *work),
         "paper": paper,
         "baseline1": [*paper, "--config.method=baseline1"],

@@ -118,7 +118,7 @@ def views_per_second(args):
     mean, std = torch.tensor([dataset.mean, dataset.std], device=device)
     depth, width = map(int, re.findall(r"\d+", args.model))
     model = MultiHeadWRN(depth, width, classes).to(device, memory_format=torch.channels_last)
-    forward = torch.compile(model) if args.compile else model
+    forward = torch.compile(model, mode=args.compile) if args.compile else model
     optimizer = torch.optim.SGD(
         model.parameters(), 0.1, momentum=0.9, weight_decay=5e-4, nesterov=True, fused=True
     )
@@ -161,5 +161,5 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--warm-up", type=int, default=3)
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
-    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--compile", choices=["default", "reduce-overhead"])
     print(f"{views_per_second(parser.parse_args()):.3f} views a second", flush=True)

@@ -22,7 +22,14 @@ from pathlib import Path
 
 from timing import heading, row
 
-WARM_UP = 2
+WARM_UP, LOG_INTERVAL = 2, 50
+COMPILERS = {"": [], "compile": ["--compile=default"], "graphs": ["--compile=reduce-overhead"]}
+PEERS = [f"{p}+{c}".rstrip("+") for p in ("float32", "bfloat16") for c in COMPILERS]
+
+
+def log_interval(steps):
+    """A log row ends a call to the devices, so a long case logs as seldom as a real run."""
+    return 1 if steps % LOG_INTERVAL else LOG_INTERVAL
 
 
 def measure(command, read_speed, python=sys.executable, **environment):
@@ -70,10 +77,11 @@ def time_mdajax(args, model, batch_size, steps, more_settings=(), **options):
     def read_speed(rows):
         # Each row has the mean speed up to its step; this takes the warm-up back out.
         spent = {entry["step"]: entry["step"] / entry["views_per_second"] for entry in rows}
-        return WARM_UP + steps in spent and steps / (spent[WARM_UP + steps] - spent[WARM_UP])
+        return first + steps in spent and steps / (spent[first + steps] - spent[first])
 
-    settings = {"model.name": model, "batch_size": batch_size, **dict(more_settings)}
-    return watch_training(args, settings, read_speed, **options)
+    first = WARM_UP * (interval := log_interval(steps))
+    settings = {"model.name": model, "batch_size": batch_size, "log_every_steps": interval}
+    return watch_training(args, settings | dict(more_settings), read_speed, **options)
 
 
 def time_pytorch(args, model, batch_size, steps, peer):
@@ -85,9 +93,9 @@ def time_pytorch(args, model, batch_size, steps, peer):
         f"--model={model}",
         f"--batch-size={batch_size}",
         f"--steps={steps}",
-        f"--warm-up={WARM_UP}",
+        f"--warm-up={WARM_UP * log_interval(steps)}",
         f"--precision={precision}",
-        *(["--compile"] if compiled else []),
+        *COMPILERS[compiled],
     ]
 
     def read_speed(output):
@@ -126,12 +134,7 @@ if __name__ == "__main__":
         default=["wrn10_1:128:30", "wrn16_4:16:10", "wrn16_2:43:10", "wrn28_2:128:4"],
         metavar="MODEL:BATCH:STEPS",
     )
-    parser.add_argument(
-        "--peers",
-        nargs="*",
-        default=["float32", "bfloat16"],
-        choices=["float32", "bfloat16", "float32+compile", "bfloat16+compile"],
-    )
+    parser.add_argument("--peers", nargs="*", default=["float32", "bfloat16"], choices=PEERS)
     parser.add_argument("--baseline", metavar="PYTHON", help="one with another mdajax installed")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
