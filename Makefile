@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Grain has no build for a Python after that of .python-version.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 LOCK := requirements.lock
 INSTALL := $(BIN)/pip install --quiet --constraint $(LOCK)
@@ -26,7 +27,7 @@ lint: .venv/installed-dev
 # Locks the newest versions that pyproject.toml admits, for every platform and Python, and tests them.
 upgrade: | $(BIN)/pip
 	$(INSTALL) uv
-	$(BIN)/uv pip compile pyproject.toml --extra dev --extra onnx --universal --python-version 3.11 \
+	$(BIN)/uv pip compile pyproject.toml --extra dev --extra onnx --universal --python-version 3.12 \
 		--upgrade --quiet --no-annotate --custom-compile-command "make upgrade" --output-file $(LOCK)
 	$(MAKE) test test-slow
 

@@ -78,7 +78,7 @@ def write_class_folders(
         for label, name in enumerate(dataset.class_names[:classes]):
             place = Path(folder, split, name.replace("/", " or ").lstrip("."))
             place.mkdir(parents=True, exist_ok=True)
-            for row in np.flatnonzero(examples.labels == label)[:per_class]:
+            for row in np.flatnonzero(examples.labels == label)[:per_class].tolist():
                 if not (place / f"{row}.png").exists():
                     examples.picture(row).save(place / f"{row}.png")
     return Path(folder)

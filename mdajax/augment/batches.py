@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,8 @@ import jax.numpy as jnp
 from mdajax.augment.protocol import Labelled
 from mdajax.checks import check_batch
 
-Augmentation = TypeVar("Augmentation", bound=Callable[..., Labelled])
 
-
-def on_whole_batch(augment: Augmentation, takes_bytes: bool = False) -> Augmentation:
+def on_whole_batch[F: Callable[..., Labelled]](augment: F, takes_bytes: bool = False) -> F:
     """Checks the batch, and hands it back of the type, the channels and the sharding that it had.
 
     `augment` gets RGB images, as floats in [0, 1] unless it `takes_bytes` too.
@@ -40,10 +38,10 @@ def on_whole_batch(augment: Augmentation, takes_bytes: bool = False) -> Augmenta
         )
         return jax.sharding.auto_axes(run, out_sharding=layouts)(key, images, labels)
 
-    return cast(Augmentation, checked)
+    return cast(F, checked)
 
 
-def on_bytes_or_floats(augment: Augmentation) -> Augmentation:
+def on_bytes_or_floats[F: Callable[..., Labelled]](augment: F) -> F:
     return on_whole_batch(augment, takes_bytes=True)
 
 

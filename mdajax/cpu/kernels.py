@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.extend
@@ -12,7 +12,6 @@ from mdajax.cpu.convolution import Activation, Options, convolve, convolve_for_t
 from mdajax.cpu.depthwise import depthwise
 from mdajax.cpu.products import linear_in_bfloat16
 
-Result = TypeVar("Result")
 Equation = Any
 
 _NHWC_HWIO = (0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2)
@@ -22,7 +21,7 @@ _MIN_LINEAR_SIDE, _MIN_LINEAR_ROWS = 64, 256
 _linear = jax.jit(linear_in_bfloat16)
 
 
-def with_fast_convolutions(
+def with_fast_convolutions[Result](
     function: Callable[[], Result], *, training: bool = False, bfloat16: bool = False
 ) -> Result:
     """`function()`. On a CPU its convolutions take our kernels, with any BatchNorm and ReLU before.

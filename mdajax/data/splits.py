@@ -24,7 +24,7 @@ def hold_out(dataset: Dataset, share: float, seed: int) -> Dataset:
     is_most = 2 * np.bincount(things) > np.bincount(train.labels)[train.labels[firsts]]
     things = np.argsort(shuffled[np.argsort(is_most[shuffled], kind="stable")])[things]
     pairs = np.unique(things.astype(np.int64) * dataset.num_classes + train.labels)
-    held = _choose(*np.divmod(pairs, dataset.num_classes), share)
+    held = _choose(pairs // dataset.num_classes, pairs % dataset.num_classes, share)
     return with_validation(dataset, np.isin(things, held))
 
 

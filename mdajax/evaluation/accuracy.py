@@ -1,6 +1,7 @@
 """A network's answers on held-out data, with each example counted exactly once."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -95,10 +96,11 @@ def evaluator(model: nn.Module, batch_size: int) -> Evaluator:
         rows = padded.reshape(-1, batch_size)[:, devices.host_rows(batch_size)]
         variables, batches = devices.replicate(variables), list[list[np.ndarray]]()
         crops, is_shown = centre_crops(examples, crop, rows), not on_images and devices.is_primary()
-        for images in with_progress(crops, len(rows), "Evaluating") if is_shown else crops:
-            *top, logits, features = devices.unreplicate(
-                classify(variables, devices.shard_batch(images))
-            )
+        shown = with_progress(crops, len(rows), "Evaluating") if is_shown else crops
+        started = (classify(variables, devices.shard_batch(images)) for images in shown)
+        # The devices work on the next batch while this one is fetched.
+        for answers, _ in itertools.pairwise(itertools.chain(started, [None])):
+            *top, logits, features = devices.unreplicate(answers)
             outputs = [x if keep_outputs else x[..., :0].copy() for x in (logits, features)]
             (on_images or int)(min(batch_size, len(examples) - batch_size * len(batches)))
             batches.append([*top, *outputs])

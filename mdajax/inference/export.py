@@ -62,7 +62,6 @@ def _to_stablehlo(model: SavedModel, images: np.ndarray) -> _Exported:
 def _to_onnx(model: SavedModel, images: np.ndarray) -> _Exported:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads it on import.
     try:
-        import flax.nnx  # noqa: F401  (jax2onnx needs it, and the extra picks a JAX that suits it)
         import jax2onnx
         import onnx
         import onnxruntime

@@ -6,7 +6,7 @@ An array on the devices has one leading row for each of this host's devices.
 import pickle
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,8 +18,6 @@ from mdajax.shards import Shards
 
 #: The axis that `pmap` maps over. No axis of a user's own should share its name.
 AXIS = "mdajax"
-
-Tree = TypeVar("Tree")
 
 
 def platform() -> str:
@@ -113,7 +111,7 @@ def host_maximum(values: Sequence[int]) -> list[int]:
     return multihost_utils.process_allgather(np.array(values, np.int32)).max(0).tolist()
 
 
-def on_primary(action: Callable[[], Tree]) -> Tree:
+def on_primary[Tree](action: Callable[[], Tree]) -> Tree:
     """Acts on the primary host alone, and gives every host the value or the user's error."""
     if host_count() == 1:
         return action()

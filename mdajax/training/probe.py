@@ -148,9 +148,10 @@ def fit(problem: Problem, strengths: tuple[float, ...]) -> list[Linear]:
         return loss + strength / 2 * np.sum(w * w, dtype=float), (gradient * steps).ravel()
 
     linears, w = [], np.zeros((x.shape[1], classes))
+    with_bias = np.append(variances, np.float64(len(x)))
     for strength in strengths:
         # About the inverse root of the curvature, so that L-BFGS needs few iterations.
-        steps = (0.2 / classes * np.append(variances, len(x))[:, None] + strength) ** -0.5
+        steps = (0.2 / classes * with_bias[:, None] + strength) ** -0.5
         options = {"maxiter": _MAX_ITERATIONS, "ftol": 1e-6}
         start, known = (w / steps).ravel(), (steps, strength)
         found = scipy.optimize.minimize(

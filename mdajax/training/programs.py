@@ -6,6 +6,7 @@ global setting names its folder.
 
 import contextlib
 import hashlib
+import math
 import os
 import pickle
 from collections.abc import Callable
@@ -26,13 +27,10 @@ def compiled(step: Any, arguments: tuple[Any, ...], name: str, check: Callable[[
 
     A `name` must stand for all that decides the step. With one, a kept step is not traced again.
     """
-    chosen = jax.config.values["jax_compilation_cache_dir"]
+    folder = jax.config.values["jax_compilation_cache_dir"] or str(caches.program_folder())
     is_kept = jax.config.values["jax_enable_compilation_cache"] and devices.host_count() == 1
-    if is_kept and name and "://" not in (chosen or ""):
-        program = _kept(chosen, name, arguments, lambda: step.lower(*arguments).compile())
-    elif is_kept and not chosen:
-        lowered = step.lower(*arguments)
-        program = _kept(chosen, lowered.as_text(), arguments, lowered.compile)
+    if is_kept and "://" not in folder:
+        program = _kept(step, arguments, name, Path(folder))
     else:
         program = step.lower(*arguments).compile()
     check(program)
@@ -40,18 +38,33 @@ def compiled(step: Any, arguments: tuple[Any, ...], name: str, check: Callable[[
     return program if devices.host_count() == 1 else step
 
 
-def _kept(
-    chosen: str | None, name: str, arguments: tuple[Any, ...], make: Callable[[], Any]
-) -> Any:
-    path = Path(chosen or caches.program_folder(), f"step-{_digest(name, arguments)}")
-    if program := _read(path, len(jax.tree.leaves(arguments)[0])):
+def _kept(step: Any, arguments: tuple[Any, ...], name: str, folder: Path) -> Any:
+    """The program that is filed under the name, or else under what the step computes."""
+    copies, named = len(jax.tree.leaves(arguments)[0]), folder / _file_name(name, arguments)
+    if name and (program := _read(named, copies)):
         return program
-    program = make()
+    lowered = step.lower(*arguments)
+    path = folder / _file_name(lowered.as_text(), arguments)
+    program = (found := _read(path, copies)) or _compile_for_keeping(lowered)
     with contextlib.suppress(Exception):  # No room, or a program that calls back into Python.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, pickle.dumps(serialize_executable.serialize(program)))
+        folder.mkdir(parents=True, exist_ok=True)
+        if not found:
+            write_atomically(path, pickle.dumps(serialize_executable.serialize(program)))
+        if name:
+            write_atomically(named, path.read_bytes())
         caches.trim(caches.program_folder())
     return program
+
+
+def _compile_for_keeping(lowered: Any) -> Any:
+    """Stays out of JAX's cache: a program loaded from there loses its code when it is saved."""
+    setting = "jax_persistent_cache_min_compile_time_secs"
+    before = jax.config.values[setting]
+    jax.config.update(setting, math.inf)
+    try:
+        return lowered.compile()
+    finally:
+        jax.config.update(setting, before)
 
 
 def _read(path: Path, copies: int) -> Any:
@@ -64,9 +77,10 @@ def _read(path: Path, copies: int) -> Any:
         return None
 
 
-def _digest(name: str, arguments: tuple[Any, ...]) -> str:
+def _file_name(name: str, arguments: tuple[Any, ...]) -> str:
     shapes = jax.tree.map(lambda x: (x.shape, str(x.dtype)), arguments)
     flags = [os.environ.get(key) for key in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
     machine = devices.describe(), jax.devices()[0].client.platform_version, instructions()
     settings = sorted((key, str(value)) for key, value in jax.config.values.items())
-    return hashlib.sha256(repr((name, shapes, flags, machine, settings)).encode()).hexdigest()
+    about = repr((name, shapes, flags, machine, jax.__version__, settings))
+    return f"step-{hashlib.sha256(about.encode()).hexdigest()}"

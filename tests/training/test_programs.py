@@ -39,8 +39,19 @@ def test_any_other_step_is_known_by_what_it_computes(folder):
     assert len(list(folder.iterdir())) == 2
 
 
+def test_a_program_that_is_found_under_a_second_name_still_runs():
+    setting = "jax_persistent_cache_min_compile_time_secs"
+    before = jax.config.values[setting]
+    jax.config.update(setting, 0)  # As the commands do.
+    try:
+        found = [times(7, name) for name in ("first", "second", "second")]
+    finally:
+        jax.config.update(setting, before)
+    assert found == [(7, True), (7, True), (7, False)]
+
+
 def test_a_damaged_program_costs_only_a_compilation(folder):
     times(2, "double")
-    (path,) = folder.iterdir()
-    path.write_bytes(path.read_bytes()[:99])
+    for path in folder.iterdir():
+        path.write_bytes(path.read_bytes()[:99])
     assert [times(2, "double"), times(2, "double")] == [(2, True), (2, False)]
