@@ -197,7 +197,10 @@ def _repository(source: str) -> str:
 def _download(repository: str) -> Path:
     """The hub is asked only for what its cache lacks, so later runs need no connection."""
     import huggingface_hub as hub
+    from huggingface_hub import constants
 
+    # Behind a mirror this may be set to decades, which overflows in httpcore2 2.19.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 10**6)
     cache = os.environ.get(FOLDER_VARIABLE) or None
     fetch: Any = partial(hub.hf_hub_download, repository, cache_dir=cache)
     weights, card = (hub.try_to_load_from_cache(repository, n, cache) for n in (_WEIGHTS, _CARD))

@@ -156,7 +156,8 @@ def test_the_number_of_devices_changes_a_run_by_rounding_only(cifar_dir, tmp_pat
         terms = {name: value for name, value in second.items() if name.startswith("view1/")}
         assert terms["view1/colour_loss"] > 0
         models.append((load_model(folder).variables, first["fit"], second["fit"], terms))
-    chex.assert_trees_all_close(*models, atol=2e-4)
+    # Runs can agree to 1e-7. Where rounding tips a ReLU or a pixel, weights move by about 2e-4.
+    chex.assert_trees_all_close(*models, atol=5e-4)
 
 
 @pytest.mark.slow
