@@ -9,13 +9,11 @@ import argparse
 import dataclasses
 from functools import partial
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from timing import heading, row, seconds_per_call
 
 import mdajax
-from mdajax.models.networks import MultiHead, _Stages
 from mdajax.runs.build import build_experiment
 from mdajax.runs.placement import placed_recipe
 from mdajax.training import devices
@@ -24,18 +22,9 @@ from mdajax.training.state import initial_state
 from mdajax.training.steps import draw_views, train_step
 
 VIEWS_IN_THE_PAPERS_RUN = 600 * 390 * 128
-
-
-class MappedHeads(MultiHead):
-    """All heads as one module under `vmap`, whose convolutions XLA then groups."""
-
-    @nn.compact
-    def __call__(self, images, mode=mdajax.layers.Mode()):  # noqa: B008
-        split, axes = self.shared_blocks + 1, {"params": 0, "batch_stats": 0}
-        trunk = _Stages(self.stages, stop=split, name="trunk")
-        heads = nn.vmap(_Stages, axes, {"params": True}, None, axis_size=self.num_heads)
-        features = trunk(self.normalization(images, self.dtype), mode)
-        return heads(self.stages, split, name="heads")(features, mode)
+# A step is many small kernels, so launching them may cost as much as running them.
+GRAPHS = {"xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION"}
+SIDE_BY_SIDE = GRAPHS | {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"}
 
 
 def variants(args):
@@ -69,19 +58,17 @@ def variants(args):
     def only_views(recipe, state, batch):
         return state, draw_views(recipe, state, batch, jax.random.key(state.step))
 
-    def with_model(model, **changes):
-        return partial(
-            time_step, dataclasses.replace(recipe, model=model, map_heads=False, **changes)
-        )
+    def with_changes(**changes):
+        return partial(time_step, dataclasses.replace(recipe, **changes))
 
-    mapped = MappedHeads(model.stages, model.normalization, 3, model.shared_blocks, model.dtype)
     ways = {
         "One step a call": partial(time_step, recipe),
         "Augmentation alone": partial(time_step, recipe, only_views),
         "Ten steps a call": partial(time_step, recipe, per_call=10),
-        "Heads under vmap": with_model(mapped),
-        "float32": with_model(model.clone(dtype=jnp.float32), bfloat16=False),
-        "Channels first": partial(time_step, recipe, flags={"xla_gpu_force_conv_nchw": True}),
+        "Convolutions in CUDA graphs": partial(time_step, recipe, flags=GRAPHS),
+        "The same, side by side": partial(time_step, recipe, flags=SIDE_BY_SIDE),
+        "Heads under vmap": with_changes(map_heads=True),
+        "float32": with_changes(model=model.clone(dtype=jnp.float32), bfloat16=False),
     }
     heading(devices.describe(), "Step, ms", "Of the first", "Minutes for the paper's 30M views")
     times = []
