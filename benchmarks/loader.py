@@ -57,7 +57,8 @@ def photos_per_second(args, batches):
     for _ in range(WARM_UP):
         next(batches)
     start = time.perf_counter()
-    return sum(args.batch_size for _ in batches) / (time.perf_counter() - start)
+    timed = itertools.islice(batches, args.steps)  # Not to its end, where the workers shut down.
+    return sum(args.batch_size for _ in timed) / (time.perf_counter() - start)
 
 
 if __name__ == "__main__":
