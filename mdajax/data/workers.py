@@ -1,6 +1,6 @@
 """Loading in Grain's worker processes, which unlike threads scale to all of a host's cores."""
 
-import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -24,11 +24,16 @@ def in_workers(load: Callable[[int], Any], indices: range, workers: int) -> Iter
     loads = grain.MapDataset.range(indices.start, indices.stop).map(load_or_explain)
     options = grain.MultiprocessingOptions(workers, per_worker_buffer_size=8)
     in_turn = loads.to_iter_dataset(grain.ReadOptions(0, 0))
-    with contextlib.closing(iter(in_turn.mp_prefetch(options, _follow_parent))) as results:
+    results = iter(in_turn.mp_prefetch(options, _follow_parent))
+    try:
         for result in results:
             if isinstance(result, Exception):
                 raise result
             yield result
+    finally:
+        results.close()
+        del results
+        gc.collect()  # A cycle holds each worker's last result, and so its shared memory.
 
 
 def _follow_parent(index: int, count: int) -> None:

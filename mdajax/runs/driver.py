@@ -1,5 +1,6 @@
 """One run, from a config to a saved model and its result."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Iterable, Sequence
@@ -173,7 +174,8 @@ def _train(
         devices.on_primary(partial(checkpoints.save, claim.folder / CHECKPOINT_FOLDER, snapshot))
 
     name = program_name(experiment, claim.description)
-    return train(recipe, start, batches, cadence, save=save, name=name, **observers)
+    with contextlib.closing(batches):  # Worker processes cannot be stopped cleanly at exit.
+        return train(recipe, start, batches, cadence, save=save, name=name, **observers)
 
 
 def _watch(

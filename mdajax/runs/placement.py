@@ -17,6 +17,7 @@ from mdajax.shards import Shards
 from mdajax.training import devices
 from mdajax.training.feed import fits_whole, training_batches
 from mdajax.training.forward import forward
+from mdajax.training.mapped_heads import pays
 from mdajax.training.recipe import Recipe
 from mdajax.training.steps import Batch
 
@@ -39,7 +40,7 @@ def placed_recipe(experiment: Experiment) -> Recipe:
         return dataclasses.replace(recipe, can_split=False)
     augmenters = build_augmenters(config, experiment.dataset, shards)
     has_kernels = devices.platform() == "cpu" and not BACKBONES.is_users(config.model.name)
-    map_heads = has_kernels and len(augmenters) > 1
+    map_heads = has_kernels and pays(recipe.model)
     return dataclasses.replace(recipe, shards=shards, augmenters=augmenters, map_heads=map_heads)
 
 

@@ -14,6 +14,15 @@ from mdajax.models.networks import MultiHead, Variables
 #: Gives the model's outputs on [N, ...] inputs, and the changes in its `batch_stats`.
 Run = Callable[[MultiHead, Variables, jax.Array], tuple[jax.Array, Any]]
 
+_MIN_UNITS = 6
+
+
+def pays(model: MultiHead) -> bool:
+    """Whether the heads are deep. Shallow ones compile no sooner, and run a fifth slower."""
+    stages = model.stages[model.shared_blocks + 1 :]
+    units = sum(len(getattr(stage(), "units", ())) for stage in stages)
+    return model.num_heads > 1 and units >= _MIN_UNITS
+
 
 def map_heads(run: Run, model: MultiHead, variables: Variables, x: jax.Array) -> tuple[Any, Any]:
     """As `run(model, variables, x)`, with [N, heads, ...] outputs."""

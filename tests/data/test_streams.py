@@ -9,7 +9,7 @@ from mdajax.data.crops import CropSpec
 from mdajax.data.imagenet import list_classes, unread_files
 from mdajax.data.order import Order
 from mdajax.data.streams import training_crops
-from tests.support import write_photos
+from tests.support import run_python, write_photos
 
 
 @pytest.fixture
@@ -50,6 +50,18 @@ def test_nor_do_worker_processes(photos, tmp_path):
     (tmp_path / "1green/1green_2.JPEG").write_text("")
     with pytest.raises(UserError, match=r"^[^\n]*1green_2\.JPEG is damaged[^\n]*$"):
         list(stream(photos, workers=1))
+
+
+@pytest.mark.slow
+def test_workers_leave_no_shared_memory():
+    script = """if True:
+        import gc, numpy
+        from mdajax.data.workers import in_workers
+        gc.disable()
+        print(sum(map(len, in_workers(lambda i: numpy.zeros(2**18), range(4), 2))))
+    """
+    outcome = run_python("-c", script)
+    assert (outcome.stdout, outcome.stderr) == (f"{2**20}\n", "")
 
 
 def test_reading_stays_a_bounded_way_ahead(photos):

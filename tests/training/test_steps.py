@@ -12,7 +12,9 @@ import pytest
 from mdajax import augment, fixed_beta
 from mdajax.models.layers import Mode
 from mdajax.models.networks import plain_network
+from mdajax.models.resnets import wide_resnet
 from mdajax.training import devices, forward
+from mdajax.training.mapped_heads import pays
 from mdajax.training.state import initial_state
 from mdajax.training.steps import adapt_step, train_step
 from tests.support import DEVICES, tiny_model
@@ -94,6 +96,13 @@ def test_heads_under_vmap_take_the_same_step():
     recipe = recipe_of(unchanged, negative, augment.mixup, beta=fixed_beta(0.5))
     state, mapped = initial_state(recipe, 0, SIZE), dataclasses.replace(recipe, map_heads=True)
     chex.assert_trees_all_close(*(stepper(own, 2)(state) for own in (recipe, mapped)), atol=1e-5)
+
+
+@pytest.mark.parametrize(("depth", "heads"), [(16, 3), (28, 1), (28, 3)])
+def test_only_several_deep_heads_are_mapped(depth, heads):
+    stages = wide_resnet(10, depth=depth, width=1)
+    model = recipe_of(unchanged).model.clone(stages=stages, num_heads=heads, shared_blocks=1)
+    assert pays(model) == ((depth, heads) == (28, 3))
 
 
 def test_micro_batches_equal_steps_averaged_over_their_parts():
