@@ -27,8 +27,8 @@ config = mdajax.load_config("cifar")
 config.update(data={"name": sys.argv[1], "dir": sys.argv[2]})
 experiment = build_experiment(config)
 train = experiment.dataset.train
-for batch in training_batches(train, experiment.crop, experiment.order, range(20)):
-    batch.rows.block_until_ready()
+for batch in training_batches(train, experiment.crop, experiment.order, range(20), 1):
+    batch.images.block_until_ready()
 """
 
 
